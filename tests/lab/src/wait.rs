@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 /// Long enough for an emulated guest that shares its cores with a compiler.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(240);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 
-/// Returns once `condition` holds, or fails after four minutes, naming `what` it waited for.
+/// Returns once `condition` holds, or fails after two minutes, naming `what` it waited for.
 pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) -> Result<()> {
     poll(what, PATIENCE, || Ok(condition().then_some(())))
 }

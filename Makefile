@@ -1,0 +1,30 @@
+# The target directory is outside the checkout, so that a fresh clone does not compile the AWS SDK again.
+export CARGO_TARGET_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pcboot/target
+
+# Always every target of the workspace: a narrower build selects other features, and so rebuilds the SDK.
+ALL := --locked --workspace --all-targets
+
+.PHONY: build setup test lint demo bench
+
+build: setup
+	cargo build $(ALL)
+
+setup:
+	@scripts/setup
+
+# Tests on the host mostly wait, so many run at once. Guests have the cores to themselves.
+test: build
+	cargo test $(ALL) -- --skip guest --test-threads 8
+	cargo test $(ALL) -- guest --test-threads 1
+
+lint: setup
+	cargo fmt --all --check
+	cargo clippy $(ALL) -- -D warnings
+
+demo: build
+	@$(CARGO_TARGET_DIR)/debug/demo $(CARGO_TARGET_DIR)/debug/pcboot
+
+ROUNDS ?= 3
+bench: build
+	cargo build --locked --release --bin pcboot
+	@$(CARGO_TARGET_DIR)/debug/bench $(CARGO_TARGET_DIR)/release/pcboot $(ROUNDS) $(PARTS)

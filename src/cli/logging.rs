@@ -1,0 +1,76 @@
+//! Where progress goes: always stderr, and in a real run also the log file, the journal and the serial console.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::sync::OnceLock;
+
+use tracing::field::Field;
+use tracing::{Event, Level, Subscriber, span};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::registry::LookupSpan;
+
+pub const FILE: &str = "/var/log/pcboot.log";
+
+/// Each is absent where the machine lacks it. A boot never fails for want of a log.
+struct Lasting {
+    file: Option<File>,
+    console: Option<File>,
+    journal: Option<tracing_journald::Layer>,
+}
+
+static LASTING: OnceLock<Lasting> = OnceLock::new();
+
+pub fn start() {
+    // The SDK's own events can hold URLs and headers.
+    let ours = Targets::new().with_target("pcboot", Level::DEBUG);
+    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(ours).with(Lines));
+}
+
+/// Adds the places that outlast the process. A dry run never calls this.
+pub fn keep() {
+    // Not blocking, so that a console with no reader cannot stall the boot.
+    let console_flags = nix::libc::O_NOCTTY | nix::libc::O_NONBLOCK;
+    LASTING.get_or_init(|| Lasting {
+        file: File::options().create(true).append(true).mode(0o600).open(FILE).ok(),
+        console: File::options().append(true).custom_flags(console_flags).open("/dev/console").ok(),
+        journal: tracing_journald::layer().ok().map(|layer| layer.with_syslog_identifier("pcboot".into())),
+    });
+}
+
+struct Lines;
+
+struct StepName(String);
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
+    fn on_new_span(&self, attributes: &span::Attributes<'_>, id: &span::Id, context: Context<'_, S>) {
+        let mut name = String::new();
+        attributes.record(&mut |_: &Field, value: &dyn std::fmt::Debug| name = format!("{value:?}").replace('"', ""));
+        context.span(id).into_iter().for_each(|span| span.extensions_mut().insert(StepName(name.clone())));
+        if let Some(journal) = LASTING.get().and_then(|lasting| lasting.journal.as_ref()) {
+            journal.on_new_span(attributes, id, context);
+        }
+    }
+
+    fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
+        let step =
+            context.event_span(event).and_then(|span| Some(format!("{:14}", span.extensions().get::<StepName>()?.0)));
+        let mut line = step.unwrap_or_default();
+        event.record(&mut |_: &Field, value: &dyn std::fmt::Debug| line += &format!("{value:?}"));
+        let is_progress = *event.metadata().level() <= Level::INFO;
+        if is_progress {
+            let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+        }
+        let Some(Lasting { file, console, journal }) = LASTING.get() else { return };
+        if let Some(mut file) = file.as_ref() {
+            let _ = file.write_all(format!("{:.3} {line}\n", jiff::Timestamp::now()).as_bytes());
+        }
+        if let Some(mut console) = console.as_ref().filter(|_| is_progress) {
+            let _ = console.write_all(format!("pcboot: {line}\n").as_bytes());
+        }
+        if let Some(journal) = journal.as_ref().filter(|_| is_progress) {
+            journal.on_event(event, context);
+        }
+    }
+}

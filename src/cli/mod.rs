@@ -1,0 +1,85 @@
+//! The command line. Results go to stdout, progress and errors to stderr.
+
+mod devices;
+mod logging;
+mod output;
+mod run;
+mod source;
+mod status;
+mod steps;
+mod validate;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::failure::Result;
+
+/// Turns a new EC2 instance into a node of a Slurm cluster.
+#[derive(Parser)]
+#[command(version, after_help = "Exit codes: 0 done, 1 a step failed, 2 bad usage or config with nothing changed.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Boot this node, and signal the result
+    Run(run::Run),
+    /// Run one step and the steps that it needs
+    Step(run::Step),
+    /// List this node type's steps, and the wait condition that hears them all
+    Steps(source::Choice),
+    /// Check a config; needs no root, AWS or disks
+    Validate(source::Choice),
+    /// List disks with their volumes, contents and mounts, and the next free attachment points
+    Devices,
+    /// Show how the last run went, and exit as it did
+    Status,
+}
+
+impl Command {
+    async fn run(self, json: bool) -> Result<u8> {
+        match self {
+            Self::Run(args) => args.run(json).await,
+            Self::Step(args) => args.run(json).await,
+            Self::Steps(args) => steps::run(args, json).await,
+            Self::Validate(args) => validate::run(args, json).await,
+            Self::Devices => devices::run(json).await,
+            Self::Status => status::run(json).await,
+        }
+    }
+}
+
+/// The kernel passes everything after the program in a `#!` line as one argument, with the `\r` of a CRLF file.
+fn arguments() -> Vec<OsString> {
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    if let Some(first) = arguments.get(1).and_then(|first| first.to_str()).map(str::to_owned) {
+        arguments.splice(1..2, first.split_whitespace().map(OsString::from));
+    }
+    arguments
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, json } = Cli::parse_from(arguments());
+    // Files and directories get the modes that pcboot asks for, whatever the caller's mask.
+    nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+    logging::start();
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().expect("an event loop can be made");
+    let result = tokio::task::LocalSet::new().block_on(&runtime, command.run(json));
+    // A thread may be stuck on a dead disk or server.
+    runtime.shutdown_background();
+    ExitCode::from(result.unwrap_or_else(|failure| {
+        tracing::error!("{}", failure.report("pcboot"));
+        if json {
+            output::json(&serde_json::json!({"failure": failure}));
+        }
+        failure.exit_code()
+    }))
+}

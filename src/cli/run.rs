@@ -1,0 +1,114 @@
+//! `pcboot run` and `pcboot step`.
+
+use clap::Args;
+
+use super::source::{self, Choice};
+use super::{logging, output};
+use crate::aws::Session;
+use crate::config::Document;
+use crate::engine::boot::{self, Request};
+use crate::engine::dispatch::{self, Context};
+use crate::engine::preview::{Preview, preview};
+use crate::engine::record::{Outcome, Record};
+use crate::failure::{Cause, Failure, Result};
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    choice: Choice,
+    /// Print the plan and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(Args)]
+pub struct Step {
+    /// The step; `pcboot steps` lists them
+    name: String,
+    #[command(flatten)]
+    run: Run,
+    /// Report the step to the config's signal targets; this never completes a gate
+    #[arg(long)]
+    signal: bool,
+}
+
+impl Step {
+    pub async fn run(self, json: bool) -> Result<u8> {
+        self.run.start(Some(&self.name), self.signal, json).await
+    }
+}
+
+impl Run {
+    pub async fn run(self, json: bool) -> Result<u8> {
+        self.start(None, true, json).await
+    }
+
+    async fn start(&self, only: Option<&str>, signal: bool, json: bool) -> Result<u8> {
+        if !self.dry_run {
+            if !nix::unistd::geteuid().is_root() {
+                return Err(Failure::new(Cause::NotRoot, "only root can change this machine.").fix("run it with sudo."));
+            }
+            logging::keep();
+        }
+        let session = Session::default();
+        let document = match self.choice.find(&session).await? {
+            Some(document) => document,
+            // As a post-install action on a cluster that pcboot did not build, this step needs no settings.
+            None if only == Some("realmemory") => Document::new("the defaults", b"slurm: {}"),
+            None => return Err(source::not_found()),
+        };
+        let config = self.choice.parse(&document);
+        let entries = config.as_ref().map_or(Ok(Vec::new()), |config| dispatch::select(config, only))?;
+        if self.dry_run {
+            let config = config?;
+            let timeout = config.run_timeout();
+            return Ok(show_preview(&preview(&entries, &Context::new(config, session), timeout).await, json));
+        }
+        let mut targets = config.as_ref().map_or_else(|_| document.salvage_targets(), |config| config.targets());
+        targets.retain(|_| signal);
+        Ok(show_result(
+            &boot::run(Request { document: &document, config, entries, only, targets, session }).await,
+            json,
+        ))
+    }
+}
+
+fn show_preview(preview: &Preview, json: bool) -> u8 {
+    if json {
+        output::json(preview);
+    } else {
+        let shown = preview.steps.iter().filter(|step| !step.actions.is_empty() || !step.warnings.is_empty());
+        let width = shown.clone().map(|step| step.name.len() + 2).max().unwrap_or(0);
+        let mut lines = Vec::new();
+        for step in shown {
+            for action in &step.actions {
+                lines.push(format!("{:width$}{}", step.name, action.summary));
+                lines.extend(action.details.iter().map(|detail| format!("{:width$}  {detail}", "")));
+            }
+            lines.extend(step.warnings.iter().map(|warning| format!("{:width$}warning: {warning}", step.name)));
+        }
+        let changes = preview.steps.iter().map(|step| step.actions.len()).sum();
+        lines.push(match (&preview.failure, changes) {
+            (Some(fault), _) => format!("A real run would stop at {}. Nothing was changed.", fault.step),
+            (None, 0) => "Nothing to change.".into(),
+            (None, _) => format!("{} planned, none made.", output::count(changes, "change")),
+        });
+        output::text(&lines.join("\n"));
+    }
+    preview.failure.as_ref().map_or(0, |fault| {
+        tracing::error!("{fault}");
+        fault.failure.exit_code()
+    })
+}
+
+fn show_result(record: &Record, json: bool) -> u8 {
+    if json {
+        output::json(record);
+    } else if record.failure.is_none() {
+        let changed = record.steps.iter().filter(|step| step.outcome == Outcome::Changed).count();
+        let (changed, unchanged) = (output::count(changed, "step"), record.steps.len() - changed);
+        let took = output::seconds(record.elapsed_ms.unwrap_or(0));
+        output::text(&format!("Done in {took}: {changed} changed, {unchanged} unchanged."));
+    }
+    record.exit_code()
+}

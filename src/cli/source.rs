@@ -1,0 +1,100 @@
+//! Finding the config.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::Args;
+
+use crate::aws::{Session, s3};
+use crate::config::{Config, Document, MAX_BYTES};
+use crate::engine::{boot, dispatch};
+use crate::failure::{Cause, Failure, Result};
+use crate::host::{blocking, state};
+use crate::ids::{InstanceId, NodeType};
+
+const SYSTEM_CONFIG: &str = "/etc/pcboot/config.yaml";
+/// Someone at a terminal that is not on EC2 should not wait long to be told so.
+const METADATA_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Args)]
+pub struct Choice {
+    /// A YAML or JSON file, an s3:// URL, or - for stdin
+    ///
+    /// Without it: /etc/pcboot/config.yaml, then this instance's user-data, then the config of its last run.
+    config: Option<PathBuf>,
+    /// Use this node type instead of the config's
+    #[arg(long, value_name = "TYPE")]
+    pub node_type: Option<NodeType>,
+}
+
+impl Choice {
+    /// `None` if no config was named and none is in the usual places.
+    pub async fn find(&self, session: &Session) -> Result<Option<Document>> {
+        let document = match &self.config {
+            Some(path) => Some(match path.to_str().filter(|name| name.starts_with("s3://")) {
+                Some(url) => Document::new(url, &s3::read(session, url, MAX_BYTES).await?),
+                None => read(path).await?,
+            }),
+            None => search(session).await?,
+        };
+        document.iter().for_each(|document| tracing::info!("config: {}", document.origin));
+        Ok(document)
+    }
+
+    pub fn parse(&self, document: &Document) -> Result<Config> {
+        document.parse(self.node_type, dispatch::names)
+    }
+}
+
+pub fn not_found() -> Failure {
+    Failure::new(
+        Cause::BadUsage,
+        format!("there is no config in {SYSTEM_CONFIG}, in user-data or from an earlier run."),
+    )
+    .fix("name a config file.")
+}
+
+async fn read(path: &Path) -> Result<Document> {
+    let path = path.to_owned();
+    blocking(move || {
+        let is_stdin = path == Path::new("-");
+        let origin = if is_stdin { "stdin".into() } else { path.display().to_string() };
+        let read = || {
+            let reader: Box<dyn Read> =
+                if is_stdin { Box::new(std::io::stdin()) } else { Box::new(File::open(&path)?) };
+            let mut bytes = Vec::new();
+            reader.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+        };
+        match read() {
+            Ok(bytes) => Ok(Document::new(origin, &bytes)),
+            Err(error) => Err(Failure::new(Cause::BadConfig, format!("cannot read {origin}: {error}."))),
+        }
+    })
+    .await
+}
+
+async fn search(session: &Session) -> Result<Option<Document>> {
+    if Path::new(SYSTEM_CONFIG).exists() {
+        return read(Path::new(SYSTEM_CONFIG)).await.map(Some);
+    }
+    let user_data = tokio::time::timeout(METADATA_PATIENCE, session.imds.user_data()).await;
+    let Ok(Ok(user_data)) = user_data else { return Ok(None) };
+    if let Some(document) = user_data.map(|bytes| Document::new("user-data", &bytes)).filter(Document::names_pcboot) {
+        return Ok(Some(document));
+    }
+    match instance_id(session).await.map(|id| boot::saved_config(&id)).filter(|path| path.exists()) {
+        Some(path) => read(&path).await.map(Some),
+        None => Ok(None),
+    }
+}
+
+/// This instance's id, if it can be had quickly.
+pub async fn instance_id(session: &Session) -> Option<InstanceId> {
+    if let Some(id) = state::firmware_instance_id() {
+        return Some(id);
+    }
+    let identity = tokio::time::timeout(METADATA_PATIENCE, session.imds.identity()).await.ok()?.ok()?;
+    Some(identity.instance_id.clone())
+}

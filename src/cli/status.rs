@@ -1,0 +1,65 @@
+//! `pcboot status`.
+
+use super::{output, source};
+use crate::aws::Session;
+use crate::engine::record::Record;
+use crate::failure::{Cause, Failure, Result};
+use crate::host::state;
+
+pub async fn run(json: bool) -> Result<u8> {
+    let (boot, step) = (own_record(true).await?, own_record(false).await?);
+    let later = step.as_ref().filter(|step| boot.as_ref().is_some_and(|boot| boot.started < step.started));
+    let record = boot.as_ref().or(step.as_ref()).ok_or_else(|| {
+        Failure::new(Cause::NoRun, "pcboot has not run on this instance.")
+            .fix("if user-data should have started it, see `cloud-init status --long`.")
+    })?;
+    if json {
+        output::json(record);
+    } else {
+        let later = later.map(|step| format!("\nLater, {}\n{}", headline(step), causes(step)));
+        output::text(&(describe(record) + &later.unwrap_or_default()));
+    }
+    Ok(record.exit_code())
+}
+
+/// A record that came with the AMI is not this instance's.
+async fn own_record(whole_run: bool) -> Result<Option<Record>> {
+    let Some(record) = Record::load(whole_run).await? else { return Ok(None) };
+    if record.boot_id == state::boot_id() {
+        return Ok(Some(record));
+    }
+    let instance = source::instance_id(&Session::default()).await;
+    Ok((instance.is_none() || instance == record.instance).then_some(record))
+}
+
+fn headline(record: &Record) -> String {
+    let command = record.only.as_ref().map_or("run".into(), |name| format!("step {name}"));
+    let result = match record.elapsed_ms.map(output::seconds) {
+        None => "is still running".into(),
+        Some(took) if record.exit_code() == 0 => format!("succeeded in {took}"),
+        Some(took) => format!("failed after {took}"),
+    };
+    let instance = record.instance.as_ref().map(|id| format!(" on {id}")).unwrap_or_default();
+    format!("`pcboot {command}` {result}. It started at {:.0}{instance}, with {}.", record.started, record.config)
+}
+
+fn causes(record: &Record) -> String {
+    let warnings =
+        record.steps.iter().flat_map(|step| step.warnings.iter().map(|w| format!("{} warns: {w}\n", step.name)));
+    let failure = record.failure.iter().map(|fault| format!("{fault}\n"));
+    warnings.chain(failure).chain(record.undelivered.iter().map(|failure| failure.report("signal") + "\n")).collect()
+}
+
+fn describe(record: &Record) -> String {
+    let rows = record.steps.iter().map(|step| {
+        let took = step.start_ms.zip(step.end_ms).map(|(start, end)| output::seconds(end - start));
+        let start = step.start_ms.map(output::seconds);
+        [step.name.clone(), step.outcome.to_string(), start.unwrap_or_default(), took.unwrap_or_default()]
+    });
+    let table = if record.steps.is_empty() {
+        String::new()
+    } else {
+        output::table(["STEP", "OUTCOME", "START", "TOOK"], rows) + "\n"
+    };
+    format!("{}\n\n{table}{}", headline(record), causes(record))
+}

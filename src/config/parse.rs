@@ -1,0 +1,108 @@
+//! From bytes to a checked config, or to an error that points at the line.
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_saphyr::Error;
+
+use super::check::{self, Mistake, StepNames};
+use super::{Config, Target};
+use crate::failure::{Cause, Failure, Result};
+use crate::ids::NodeType;
+
+pub const MAX_BYTES: usize = 1 << 20;
+
+/// A config's text and where it came from.
+pub struct Document {
+    pub origin: String,
+    pub text: String,
+    too_large: bool,
+}
+
+impl Document {
+    /// A reader need not supply more than one byte past [`MAX_BYTES`].
+    pub fn new(origin: impl Into<String>, bytes: &[u8]) -> Self {
+        let text = encoding_rs::UTF_8.decode(bytes).0.into_owned();
+        Self { origin: origin.into(), text, too_large: bytes.len() > MAX_BYTES }
+    }
+
+    /// Whether this user-data is meant for pcboot, judged by its first line.
+    pub fn names_pcboot(&self) -> bool {
+        let interpreter = self.text.lines().next().and_then(|line| line.strip_prefix("#!"));
+        interpreter.is_some_and(|line| line.split_whitespace().any(|word| word.rsplit('/').next() == Some("pcboot")))
+    }
+
+    /// `node_type`, when given, replaces the one in the text.
+    pub fn parse(&self, node_type: Option<NodeType>, steps: StepNames) -> Result<Config> {
+        if self.too_large {
+            return Err(Failure::new(Cause::BadConfig, format!("{} is larger than 1 MiB.", self.origin)));
+        }
+        let config: Option<Config> = read(&self.text).map_err(|error| self.point_at(explain(&error)))?;
+        let mut config = config.ok_or_else(|| Failure::new(Cause::BadConfig, format!("{} is empty.", self.origin)))?;
+        config.node_type = node_type.or(config.node_type);
+        self.check_encoding(&config).and_then(|()| check::check(&config, steps)).map_err(|m| self.point_at(m))?;
+        Ok(config)
+    }
+
+    /// Bytes that are not UTF-8 are harmless in a comment, but in a value they would name the wrong thing.
+    fn check_encoding(&self, config: &Config) -> std::result::Result<(), Mistake> {
+        let damaged = |text: &str| text.contains(char::REPLACEMENT_CHARACTER);
+        if !damaged(&self.text) || !serde_json::to_string(config).is_ok_and(|values| damaged(&values)) {
+            return Ok(());
+        }
+        let line = self.text.lines().position(|line| damaged(line.split('#').next().unwrap_or(line)));
+        Err(Mistake { line: line.map_or(0, |index| index as u64 + 1), message: "save the file as UTF-8".into() })
+    }
+
+    /// The targets of a config that is otherwise unusable, so that the stack hears of it.
+    pub fn salvage_targets(&self) -> Vec<Target> {
+        #[derive(Deserialize)]
+        struct Section {
+            signal: Vec<Target>,
+        }
+        let mut lines = self.text.lines().skip_while(|line| !line.starts_with("signal:"));
+        let heading = lines.next();
+        let body = lines.take_while(|line| line.is_empty() || line.starts_with([' ', '-', '#']));
+        let alone = heading.into_iter().chain(body).collect::<Vec<_>>().join("\n");
+        read::<Section>(&self.text).or_else(|_| read(&alone)).map(|section| section.signal).unwrap_or_default()
+    }
+
+    fn point_at(&self, Mistake { line, message }: Mistake) -> Failure {
+        let message = hide_secrets(&message);
+        match line.checked_sub(1).and_then(|index| self.text.lines().nth(index as usize)) {
+            Some(text) => Failure::new(Cause::BadConfig, format!("{}, line {line}: {message}", self.origin))
+                .detail(format!("{line} | {:.160}", hide_secrets(text).replace(char::is_control, " "))),
+            None => Failure::new(Cause::BadConfig, format!("{}: {message}", self.origin)),
+        }
+    }
+}
+
+/// Errors reach logs and the console, so quoted text ends where a URL begins.
+fn hide_secrets(text: &str) -> String {
+    match text.find("://") {
+        Some(start) => format!("{}://…", &text[..start]),
+        None => text.into(),
+    }
+}
+
+fn read<T: DeserializeOwned>(text: &str) -> std::result::Result<T, Box<Error>> {
+    let options = serde_saphyr::options! {
+        coerce_quoted_scalars: true,
+        reject_unsupported_tags: true,
+        with_snippet: false,
+        budget: serde_saphyr::budget! { max_depth: 16, max_nodes: 300_000, max_total_scalar_bytes: 4 * MAX_BYTES },
+    };
+    serde_saphyr::from_str_with_options(text, options).map_err(Box::new)
+}
+
+fn explain(error: &Error) -> Mistake {
+    let line = error.location().map_or(0, |location| location.line());
+    let message = match error.original_error() {
+        Error::SerdeUnknownField { field, expected, .. } => check::unknown("key", field, expected),
+        _ if error.budget_breach().is_some() => "the config nests too deeply, or its aliases expand too far".into(),
+        other => {
+            let text = other.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            text.rsplit_once(" at line ").map_or(text.as_str(), |(message, _)| message).to_owned()
+        }
+    };
+    Mistake { line, message }
+}

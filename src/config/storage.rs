@@ -1,0 +1,188 @@
+//! The `storage` section.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::values::{AbsolutePath, At, Mode, Switch, is_default};
+use crate::ids::{VolumeId, checked_string, word};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Storage {
+    pub path: At<AbsolutePath>,
+    #[serde(default, deserialize_with = "source", skip_serializing_if = "Option::is_none")]
+    pub(super) volume: Option<At<VolumeId>>,
+    #[serde(default, deserialize_with = "source", skip_serializing_if = "Option::is_none")]
+    pub(super) raid: Option<Raid>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) filesystem: Option<Filesystem>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub options: Option<MountOptions>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) mode: Option<Mode>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) export: Option<Switch<Export>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) attach: Option<bool>,
+    /// The user's word that a disk which reads as pseudorandom is a new encrypted volume.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub new: bool,
+}
+
+/// A source key with no value, as an unset template variable leaves it, must not turn a volume's entry into a
+/// directory on the root disk.
+fn source<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    let missing = || serde::de::Error::custom("this key has no value: give it one, or remove it");
+    Option::deserialize(deserializer)?.map(Some).ok_or_else(missing)
+}
+
+/// Where an entry's files are kept.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Source<'a> {
+    /// A directory of the head.
+    Directory,
+    Volume(&'a At<VolumeId>),
+    Raid(&'a Raid),
+}
+
+impl Storage {
+    /// Every source that the entry names. A checked config has at most one.
+    pub(super) fn sources(&self) -> impl Iterator<Item = Source<'_>> {
+        [self.volume.as_ref().map(Source::Volume), self.raid.as_ref().map(Source::Raid)].into_iter().flatten()
+    }
+
+    pub fn source(&self) -> Source<'_> {
+        self.sources().next().unwrap_or(Source::Directory)
+    }
+
+    /// The EBS volumes behind this entry.
+    pub fn volumes(&self) -> &[At<VolumeId>] {
+        match self.source() {
+            Source::Volume(volume) => std::slice::from_ref(volume),
+            Source::Raid(raid) => &raid.volumes,
+            Source::Directory => &[],
+        }
+    }
+
+    /// Whether pcboot, and not something else, attaches the volumes.
+    pub fn attaches(&self) -> bool {
+        self.attach.unwrap_or(true)
+    }
+
+    pub fn filesystem(&self) -> Filesystem {
+        self.filesystem.unwrap_or(Filesystem::Ext4)
+    }
+
+    /// The mode of a new filesystem's root, or of a new directory.
+    pub fn mode(&self) -> Mode {
+        self.mode.unwrap_or(Mode(if &**self.path == "/home" { 0o755 } else { 0o1777 }))
+    }
+
+    pub fn export(&self) -> Option<Export> {
+        self.export.clone().map_or_else(|| Some(Export::default()), |switch| switch.0)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Raid {
+    pub level: RaidLevel,
+    pub volumes: Vec<At<VolumeId>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "u8")]
+pub enum RaidLevel {
+    Stripe = 0,
+    Mirror = 1,
+}
+
+impl TryFrom<String> for RaidLevel {
+    type Error = String;
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.to_ascii_lowercase().trim_start_matches("raid").trim() {
+            "0" => Ok(Self::Stripe),
+            "1" => Ok(Self::Mirror),
+            _ => Err(format!("RAID level `{text}` is not supported: expected 0 or 1")),
+        }
+    }
+}
+
+impl From<RaidLevel> for u8 {
+    fn from(level: RaidLevel) -> u8 {
+        level as u8
+    }
+}
+
+impl fmt::Display for RaidLevel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        u8::from(*self).fmt(f)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase", try_from = "String")]
+pub enum Filesystem {
+    Ext4,
+    Xfs,
+}
+
+impl Filesystem {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ext4 => "ext4",
+            Self::Xfs => "xfs",
+        }
+    }
+}
+
+impl TryFrom<String> for Filesystem {
+    type Error = String;
+    fn try_from(text: String) -> Result<Self, String> {
+        let known = [Self::Ext4, Self::Xfs].into_iter().find(|kind| text.trim().eq_ignore_ascii_case(kind.name()));
+        known.ok_or_else(|| format!("pcboot cannot make a `{text}` filesystem: expected ext4 or xfs"))
+    }
+}
+
+checked_string!(
+    /// Mount options, joined by commas.
+    MountOptions,
+    |text| {
+        let options: Vec<_> = text.split(',').map(str::trim).filter(|option| !option.is_empty()).collect();
+        match options.iter().find(|option| option.contains(|c: char| c.is_whitespace() || c.is_control())) {
+            Some(option) => Err(format!("`{option}` is not one mount option: separate options with commas")),
+            None if options.is_empty() => Ok("defaults".into()),
+            None => Ok(options.join(",")),
+        }
+    }
+);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Export {
+    /// Absent means every CIDR of the VPC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clients: Option<Vec<Client>>,
+    pub root_squash: bool,
+    pub read_only: bool,
+}
+
+impl Default for Export {
+    fn default() -> Self {
+        Self { clients: None, root_squash: true, read_only: false }
+    }
+}
+
+checked_string!(
+    /// Who may mount an export: a network, an address or a host name.
+    Client,
+    |text| match (text.parse::<IpNet>(), text.parse::<IpAddr>()) {
+        (Ok(network), _) => Ok(network.trunc().to_string()),
+        (_, Ok(address)) => Ok(address.to_string()),
+        _ if text.contains(|c: char| c.is_ascii_alphabetic()) => word(text, ".-", "a network or host"),
+        _ => Err(format!("`{text}` is not a network such as 10.0.0.0/16, an address or a host name")),
+    }
+);

@@ -1,0 +1,24 @@
+//! This machine: its programs, files, mounts, services and device events.
+
+pub mod activity;
+pub mod command;
+pub mod distro;
+pub mod events;
+pub mod files;
+pub mod lock;
+pub mod mounts;
+pub mod programs;
+pub mod retry;
+pub mod state;
+pub mod systemd;
+
+/// Runs blocking I/O off the runtime's thread, so that a dead disk cannot stop deadlines or signals.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
+
+/// The host name up to its first dot, which is the name that Slurm goes by.
+pub fn short_host_name() -> String {
+    let name = nix::unistd::gethostname().unwrap_or_default();
+    name.to_string_lossy().split('.').next().unwrap_or_default().to_owned()
+}

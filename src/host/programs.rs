@@ -1,0 +1,51 @@
+//! Every external program that pcboot calls, and where to find it.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use crate::failure::{Cause, Failure, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Program {
+    pub name: &'static str,
+    package: &'static str,
+}
+
+const fn program(name: &'static str, package: &'static str) -> Program {
+    Program { name, package }
+}
+
+pub const BLKID: Program = program("blkid", "util-linux");
+pub const CP: Program = program("cp", "coreutils");
+pub const EXPORTFS: Program = program("exportfs", "nfs-kernel-server (Debian, Ubuntu) or nfs-utils");
+pub const JOURNALCTL: Program = program("journalctl", "systemd");
+pub const MDADM: Program = program("mdadm", "mdadm");
+pub const MKFS_EXT4: Program = program("mkfs.ext4", "e2fsprogs");
+pub const MKFS_XFS: Program = program("mkfs.xfs", "xfsprogs");
+pub const MODPROBE: Program = program("modprobe", "kmod");
+pub const MOUNT: Program = program("mount", "mount (Debian, Ubuntu) or util-linux");
+pub const SCONTROL: Program = program("scontrol", "slurm-client (Debian, Ubuntu) or slurm");
+pub const SLURMCTLD: Program = program("slurmctld", "slurmctld (Debian, Ubuntu) or slurm-slurmctld");
+pub const SLURMD: Program = program("slurmd", "slurmd (Debian, Ubuntu) or slurm-slurmd");
+pub const SYSTEMCTL: Program = program("systemctl", "systemd");
+pub const UDEVADM: Program = program("udevadm", "udev (Debian, Ubuntu) or systemd-udev");
+pub const UMOUNT: Program = program("umount", "mount (Debian, Ubuntu) or util-linux");
+
+/// Searched after `PATH`, which cloud-init and sudo often leave short.
+const USUAL_PLACES: &str =
+    "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/slurm/sbin:/opt/slurm/bin";
+
+impl Program {
+    pub fn find(self) -> Result<PathBuf> {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        std::env::split_paths(&path)
+            .chain(std::env::split_paths(USUAL_PLACES))
+            .filter(|directory| directory.is_absolute())
+            .map(|directory| directory.join(self.name))
+            .find(|file| file.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0))
+            .ok_or_else(|| {
+                Failure::new(Cause::MissingProgram, format!("`{}` is not installed.", self.name))
+                    .fix(format!("install the package {} in the AMI.", self.package))
+            })
+    }
+}

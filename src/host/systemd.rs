@@ -1,0 +1,77 @@
+//! Services, through systemctl.
+
+use std::path::{Path, PathBuf};
+
+use super::command::{Command, tail};
+use super::programs::{JOURNALCTL, SYSTEMCTL};
+use crate::failure::{Cause, Failure, Result};
+
+pub fn systemctl<T: std::fmt::Display>(args: impl IntoIterator<Item = T>) -> Command {
+    Command::new(SYSTEMCTL).args(args)
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Unit {
+    pub name: &'static str,
+    pub active: bool,
+    /// Not running and not about to.
+    pub stopped: bool,
+    pub needs_enabling: bool,
+}
+
+impl Unit {
+    pub async fn observe(name: &'static str) -> Result<Self> {
+        let shown = systemctl(["show", "--property=ActiveState,UnitFileState", name]).run().await?;
+        let has = |property: &str| shown.lines().any(|line| line == property);
+        Ok(Self {
+            name,
+            active: has("ActiveState=active"),
+            stopped: has("ActiveState=inactive") || has("ActiveState=failed"),
+            needs_enabling: has("UnitFileState=disabled"),
+        })
+    }
+}
+
+/// A failure that carries the unit's last log lines, since systemctl itself only points at them.
+pub async fn failure(unit: &str, message: impl Into<String>) -> Failure {
+    let journal = Command::new(JOURNALCTL).args(["--boot", "--lines=12", "--output=cat", "--unit", unit]).run().await;
+    Failure::new(Cause::ServiceFailed, message)
+        .detail(tail(&journal.unwrap_or_default()))
+        .fix(format!("see `journalctl -u {unit}`, then run again."))
+}
+
+/// Where pcboot keeps its additions to a unit.
+pub fn drop_in(unit: &str) -> PathBuf {
+    Path::new("/etc/systemd/system").join(format!("{unit}.d/pcboot.conf"))
+}
+
+/// One section of a unit file, or nothing if it has no lines.
+pub fn section(name: &str, lines: impl IntoIterator<Item = String>) -> String {
+    let body: String = lines.into_iter().map(|line| line + "\n").collect();
+    if body.is_empty() { body } else { format!("[{name}]\n{body}") }
+}
+
+/// Text as one word of a unit file's setting.
+pub fn quote(text: impl std::fmt::Display) -> String {
+    format!("\"{}\"", text.to_string().replace('\\', "\\\\").replace('"', "\\\"").replace('%', "%%"))
+}
+
+/// The name of the unit that mounts `path`, by the rules of systemd.unit(5).
+pub fn mount_unit(path: &str) -> String {
+    let escaped = path.trim_matches('/').bytes().enumerate().map(|(index, byte)| match byte {
+        b'/' => "-".to_owned(),
+        b'.' if index > 0 => ".".to_owned(),
+        b':' | b'_' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => char::from(byte).to_string(),
+        _ => format!("\\x{byte:02x}"),
+    });
+    escaped.chain([".mount".to_owned()]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn mount_units_are_named_as_systemd_escape_names_them() {
+        assert_eq!(super::mount_unit("/shared"), "shared.mount");
+        assert_eq!(super::mount_unit("/.a/my data-1.0"), r"\x2ea-my\x20data\x2d1.0.mount");
+    }
+}

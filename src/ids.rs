@@ -1,0 +1,146 @@
+//! Names and quantities, parsed once at the edge.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// Declares a string that has passed `$check`, which returns its clean form or says what is wrong.
+macro_rules! checked_string {
+    ($(#[$doc:meta])* $name:ident, $check:expr) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(String);
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+            fn from_str(text: &str) -> std::result::Result<Self, String> {
+                let check: fn(&str) -> std::result::Result<String, String> = $check;
+                check(text.trim()).map(Self)
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = String;
+            fn try_from(text: String) -> std::result::Result<Self, String> {
+                text.parse()
+            }
+        }
+
+        impl std::ops::Deref for $name {
+            type Target = str;
+            fn deref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+pub(crate) use checked_string;
+
+fn ec2_id(text: &str, prefix: &str, what: &str) -> Result<String, String> {
+    let id = text.to_ascii_lowercase();
+    match id.strip_prefix(prefix) {
+        Some(hex) if matches!(hex.len(), 8 | 17) && hex.bytes().all(|b| b.is_ascii_hexdigit()) => Ok(id),
+        _ => Err(format!("`{text}` is not {what}: expected `{prefix}` and 17 (or 8) hexadecimal digits")),
+    }
+}
+
+/// Accepts a word of letters, digits and `extra` that no program could take for an option.
+pub fn word(text: &str, extra: &str, what: &str) -> Result<String, String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || extra.contains(c);
+    if text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(allowed) {
+        Ok(text.to_owned())
+    } else {
+        Err(format!("`{text}` is not {what}: start with a letter or digit, then use only those and `{extra}`"))
+    }
+}
+
+checked_string!(VolumeId, |text| ec2_id(text, "vol-", "a volume id"));
+checked_string!(InstanceId, |text| ec2_id(text, "i-", "an instance id"));
+checked_string!(InstanceType, |text| match word(&text.to_ascii_lowercase(), ".-", "an instance type")? {
+    name if name.contains('.') => Ok(name),
+    _ => Err(format!("`{text}` is not an instance type such as m5.xlarge")),
+});
+
+impl VolumeId {
+    /// An EBS disk's NVMe serial is its volume id, usually without the hyphen.
+    pub fn from_serial(serial: &str) -> Option<Self> {
+        let hex = serial.trim().strip_prefix("vol")?;
+        format!("vol-{}", hex.strip_prefix('-').unwrap_or(hex)).parse().ok()
+    }
+}
+
+/// Mebibytes, Slurm's unit of memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Mib(pub u64);
+
+impl Mib {
+    pub fn percent(self, percent: u64) -> Self {
+        Self(self.0.saturating_mul(percent) / 100)
+    }
+}
+
+impl fmt::Display for Mib {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase", try_from = "String")]
+pub enum NodeType {
+    Head,
+}
+
+impl NodeType {
+    pub const ALL: [Self; 1] = [Self::Head];
+}
+
+impl FromStr for NodeType {
+    type Err = String;
+
+    /// Also takes ParallelCluster's names.
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "head" | "headnode" | "masterserver" => Ok(Self::Head),
+            _ => Err(format!("`{text}` is not a node type: expected head")),
+        }
+    }
+}
+
+impl TryFrom<String> for NodeType {
+    type Error = String;
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for NodeType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Head => "head",
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_serial_names_its_volume_with_or_without_hyphen_and_padding() {
+        let id: VolumeId = "vol-0a1b2c3d4e5f60001".parse().unwrap();
+        for serial in ["vol0a1b2c3d4e5f60001", "vol-0a1b2c3d4e5f60001", "vol0a1b2c3d4e5f60001  \n"] {
+            assert_eq!(VolumeId::from_serial(serial), Some(id.clone()));
+        }
+        assert_eq!(VolumeId::from_serial("AWS1A2B3C4D5E6F70001"), None);
+        assert_eq!(VolumeId::from_serial("volume"), None);
+    }
+}

@@ -1,0 +1,120 @@
+//! A slurm.conf and the files that it includes, in the order that Slurm reads them.
+
+use std::path::{Path, PathBuf};
+
+use super::syntax::{self, Statement};
+use crate::config::Slurm;
+use crate::failure::{Cause, Failure, Result};
+use crate::host::blocking;
+use crate::host::files::Snapshot;
+use crate::host::programs::SCONTROL;
+
+/// These stop a loop of includes, and one that fans out.
+const MAX_DEPTH: usize = 16;
+const MAX_FILES: usize = 20_000;
+
+/// The configured file, or else where this Slurm looks.
+pub fn path(slurm: &Slurm) -> PathBuf {
+    slurm.conf.as_ref().map_or_else(default_path, |conf| conf.as_path().to_owned())
+}
+
+pub fn default_path() -> PathBuf {
+    if let Some(path) = std::env::var_os("SLURM_CONF") {
+        return path.into();
+    }
+    // A Slurm built with a prefix, such as /opt/slurm, keeps its configuration under that prefix.
+    let scontrol = SCONTROL.find().ok().and_then(|path| path.canonicalize().ok());
+    let prefix =
+        scontrol.as_deref().and_then(|path| path.ancestors().nth(2)).filter(|prefix| *prefix != Path::new("/usr"));
+    let old_debian = Some(PathBuf::from("/etc/slurm-llnl/slurm.conf")).filter(|path| path.exists());
+    prefix.map(|prefix| prefix.join("etc/slurm.conf")).or(old_debian).unwrap_or("/etc/slurm/slurm.conf".into())
+}
+
+#[derive(Debug, Clone)]
+pub struct Conf {
+    /// slurm.conf itself is the first.
+    pub files: Vec<Snapshot>,
+    pub(super) entries: Vec<Entry>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Entry {
+    pub file: usize,
+    pub statement: Statement,
+    /// The entry of slurm.conf's own `Include` that leads here.
+    pub via: Option<usize>,
+}
+
+type Reader<'a> = &'a mut dyn FnMut(PathBuf) -> Result<Snapshot>;
+
+impl Conf {
+    /// `None` if there is no such file.
+    pub async fn load(path: PathBuf) -> Result<Option<Self>> {
+        blocking(move || {
+            let main = Snapshot::read(path)?;
+            main.content.is_some().then(|| Self::parse(main, &mut Snapshot::read)).transpose()
+        })
+        .await
+    }
+
+    pub fn parse(main: Snapshot, read: Reader) -> Result<Self> {
+        let mut conf = Self { files: Vec::new(), entries: Vec::new() };
+        conf.add(main, None, 0, read)?;
+        Ok(conf)
+    }
+
+    fn add(&mut self, snapshot: Snapshot, via: Option<usize>, depth: usize, read: Reader) -> Result<()> {
+        let (file, statements) = (self.files.len(), syntax::statements(snapshot.bytes()));
+        self.files.push(snapshot);
+        for statement in statements {
+            let (index, include) = (self.entries.len(), statement.include.clone());
+            self.entries.push(Entry { file, statement, via });
+            let Some(mut name) = include else { continue };
+            if depth == MAX_DEPTH || self.files.len() == MAX_FILES {
+                return Err(self.mistake(index, "its includes loop, or there are too many"));
+            }
+            if name.contains("%c") {
+                name = name.replace("%c", &self.get("clustername").unwrap_or_default().to_ascii_lowercase());
+            }
+            // Older versions look beside the including file, newer ones beside slurm.conf.
+            let beside = |file: usize| self.files[file].path.parent().unwrap_or(Path::new("/")).join(&name);
+            let mut included = read(beside(file))?;
+            if included.content.is_none() {
+                included = read(beside(0))?;
+            }
+            if included.content.is_none() {
+                return Err(self.mistake(index, &format!("the included file {name} does not exist")));
+            }
+            self.add(included, via.or(Some(index)), depth + 1, read)?;
+        }
+        Ok(())
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.files[0].path
+    }
+
+    /// A cluster-wide setting, by its key in lower case.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.entries.iter().rev().find_map(|entry| entry.statement.get(key))
+    }
+
+    /// The value of `name=value` in a setting that is a list of options.
+    pub fn option(&self, key: &str, name: &str) -> Option<&str> {
+        let mut options = self.get(key)?.split(',').filter_map(|option| option.split_once('='));
+        options.find(|(option, _)| option.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    }
+
+    pub(super) fn mistake(&self, entry: usize, problem: &str) -> Failure {
+        let Entry { file, statement, .. } = &self.entries[entry];
+        let file = &self.files[*file];
+        let line = file.bytes()[..statement.bytes.start].iter().filter(|byte| **byte == b'\n').count() + 1;
+        Failure::new(Cause::SlurmConf, format!("{}, line {line}: {problem}.", file.path.display()))
+            .fix("correct that line, then run again.")
+    }
+}
+
+pub fn missing(path: &Path) -> Failure {
+    Failure::new(Cause::SlurmConf, format!("{} does not exist.", path.display()))
+        .fix("put a slurm.conf there, or set `slurm.conf` to where it is.")
+}

@@ -1,0 +1,8 @@
+//! Slurm: its configuration files, the memory of its nodes, and its running controller.
+
+pub mod conf;
+pub mod control;
+pub mod foreign;
+pub mod memory;
+pub mod reports;
+mod syntax;

@@ -1,0 +1,133 @@
+//! Making a running controller use new memory values, and returning the nodes that the old ones drained.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::failure::{Result, list};
+use crate::host::activity;
+use crate::host::retry::Pace;
+use crate::ids::Mib;
+use crate::slurm::conf::Conf;
+use crate::slurm::control::{self, Controller, Node, Version};
+use crate::slurm::memory::Tolerance;
+use crate::slurm::reports::Reports;
+use crate::steps::change::Change;
+use crate::steps::{Action, Description};
+
+/// A live slurmd registers again within moments of a reconfigure. One that does not is off.
+const REGISTRATION_PATIENCE: Duration = Duration::from_secs(30);
+
+/// What the configuration will say about some nodes.
+pub struct Setting<'a> {
+    pub names: &'a [String],
+    pub memory: Mib,
+    pub tolerance: Tolerance,
+    /// pcboot chose the value. Putting an administrator's own edit into effect is not its business.
+    pub ours: bool,
+}
+
+pub struct Running {
+    controller: Controller,
+    version: Version,
+    nodes: HashMap<String, Node>,
+}
+
+pub enum Activation {
+    Restart(Controller),
+    Reconfigure(Controller),
+    Resume(Controller, Vec<String>),
+}
+
+impl Running {
+    pub async fn observe(conf: &Conf, version: Version) -> Result<Option<Self>> {
+        let controller = Controller::new(conf);
+        if !controller.is_listening().await? {
+            return Ok(None);
+        }
+        let nodes = controller.nodes().await?.into_iter().map(|node| (node.name.clone(), node)).collect();
+        Ok(Some(Self { controller, version, nodes }))
+    }
+
+    pub fn activate(&self, settings: &[Setting], reports: &Reports, edited: bool) -> Vec<Activation> {
+        let (mut stale, mut raised, mut drained) = (edited, false, Vec::new());
+        for (setting, name) in settings.iter().flat_map(|setting| setting.names.iter().map(move |name| (setting, name)))
+        {
+            // The controller may hide cloud nodes that are off.
+            let Some(node) = self.nodes.get(name) else {
+                raised |= edited && setting.ours;
+                continue;
+            };
+            let report = reports.0.get(name).and_then(|report| Some(report.as_ref().ok()?.memory));
+            let fits =
+                node.registered_memory().or(report).is_some_and(|has| !setting.tolerance.drains(has, setting.memory));
+            let would_drain = report.zip(node.memory).is_some_and(|(has, live)| setting.tolerance.drains(has, live));
+            if node.lacks_memory() && fits && (node.is("DRAIN") || node.is("DOWN")) {
+                drained.push(name.clone());
+            }
+            if node.memory != Some(setting.memory) && (setting.ours || would_drain || drained.last() == Some(name)) {
+                stale = true;
+                raised |= node.memory < Some(setting.memory);
+            }
+        }
+        let controller = || self.controller.clone();
+        let restart = (raised && !self.version.reconfigure_restarts()).then(|| Activation::Restart(controller()));
+        // Also after a restart, since this is what makes each slurmd read the file again.
+        let reconfigure = stale.then(|| Activation::Reconfigure(controller()));
+        let resume = (!drained.is_empty()).then(|| Activation::Resume(controller(), drained));
+        [restart, reconfigure, resume].into_iter().flatten().collect()
+    }
+}
+
+impl Activation {
+    const RESTART: Change = Change::Service("restart", control::UNIT);
+
+    pub fn describe(&self) -> Description {
+        match self {
+            Self::Restart(_) => {
+                Self::RESTART.describe().with(["this Slurm needs a restart to use the change; jobs keep running"])
+            }
+            Self::Reconfigure(controller) => Description::new(controller.scontrol(["reconfigure"])),
+            Self::Resume(_, names) => Description::new(format!("resume {}, drained for low memory alone", list(names))),
+        }
+    }
+
+    pub async fn apply(&self) -> Result<()> {
+        match self {
+            Self::Restart(controller) => {
+                Self::RESTART.apply().await?;
+                controller.wait_until_up().await
+            }
+            Self::Reconfigure(controller) => {
+                controller.scontrol(["reconfigure"]).run().await?;
+                controller.wait_until_up().await
+            }
+            Self::Resume(controller, names) => resume(controller, names).await,
+        }
+    }
+}
+
+/// Slurm refuses to resume a node until it has registered validly.
+async fn resume(controller: &Controller, names: &[String]) -> Result<()> {
+    let (start, mut pace) = (Instant::now(), Pace::new());
+    let mut waiting: std::collections::HashSet<_> = names.iter().cloned().collect();
+    loop {
+        let mut nodes = controller.nodes().await?;
+        nodes.retain(|node| waiting.contains(&node.name) && node.lacks_memory());
+        let (invalid, ready): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|node| node.is("INVALID_REG"));
+        for batch in ready.chunks(1000) {
+            let names: Vec<_> = batch.iter().map(|node| node.name.as_str()).collect();
+            controller.scontrol(["update", &format!("NodeName={}", names.join(",")), "State=RESUME"]).run().await?;
+        }
+        waiting = invalid.iter().map(|node| node.name.clone()).collect();
+        if waiting.is_empty() {
+            return Ok(());
+        } else if start.elapsed() > REGISTRATION_PATIENCE {
+            let names = list(invalid.iter().map(|node| &node.name));
+            activity::warn(format!("{names} did not register again. Restart slurmd there, then run this step again."));
+            return Ok(());
+        }
+        pace.pause().await;
+    }
+}

@@ -1,0 +1,94 @@
+//! pcboot's own NFS exports file, and the server's table of what is in effect.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use uuid::Uuid;
+
+use crate::host::mounts::{escape, unescape};
+
+pub const PATH: &str = "/etc/exports.d/pcboot.exports";
+/// What exportfs last gave the server.
+pub const LIVE_TABLE: &str = "/var/lib/nfs/etab";
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Share {
+    pub path: String,
+    pub clients: Vec<String>,
+    /// Spelled as the live table spells them.
+    pub options: Vec<String>,
+}
+
+impl Share {
+    /// With `on_volume`, the path is served only while something is mounted there.
+    pub fn new(path: &str, clients: Vec<String>, read_only: bool, root_squash: bool, on_volume: bool) -> Self {
+        let access = if read_only { "ro" } else { "rw" };
+        let root = if root_squash { "root_squash" } else { "no_root_squash" };
+        // A plain directory shares its filesystem with files that are not exported, so the server must check.
+        let scope: &[&str] = if on_volume { &["no_subtree_check", "mountpoint"] } else { &["subtree_check"] };
+        let options = [access, "sync", root].into_iter().chain(scope.iter().copied()).map(str::to_owned);
+        Self { path: path.into(), clients, options: options.chain([fsid(path)]).collect() }
+    }
+}
+
+/// Clients' file handles contain this. It depends on the path alone, so that they outlive device numbers, reboots
+/// and the head itself.
+fn fsid(path: &str) -> String {
+    format!("fsid={}", Uuid::new_v5(&Uuid::NAMESPACE_URL, format!("pcboot:{path}").as_bytes()))
+}
+
+pub fn render(shares: &[Share]) -> String {
+    let line = |share: &Share| {
+        let options = share.options.join(",");
+        let clients: String = share.clients.iter().map(|client| format!(" {client}({options})")).collect();
+        format!("{}{clients}\n", escape(&share.path))
+    };
+    shares.iter().map(line).collect()
+}
+
+/// Options by path and client.
+fn parse(table: &str) -> BTreeMap<(String, String), BTreeSet<&str>> {
+    let mut entries = BTreeMap::new();
+    for mut fields in table.lines().map(str::split_ascii_whitespace) {
+        let Some(path) = fields.next().filter(|path| !path.starts_with('#')).map(unescape) else { continue };
+        for (client, options) in fields.filter_map(|field| field.strip_suffix(')')?.split_once('(')) {
+            entries.insert((path.clone(), client.to_ascii_lowercase()), options.split(',').collect());
+        }
+    }
+    entries
+}
+
+/// A path that the live table serves otherwise than `shares` say, or still serves for pcboot when they do not.
+pub fn out_of_date(live_table: &str, shares: &[Share]) -> Option<String> {
+    let rendered = render(shares);
+    let (live, wanted) = (parse(live_table), parse(&rendered));
+    let missing = wanted.iter().find(|(key, options)| live.get(*key).is_none_or(|live| !options.is_subset(live)));
+    let stale = || live.iter().find(|(key, options)| options.contains(&*fsid(&key.0)) && !wanted.contains_key(*key));
+    missing.or_else(stale).map(|((path, _), _)| path.clone())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    fn shares() -> impl Strategy<Value = Vec<Share>> {
+        let settings = (prop::collection::btree_set("10\\.[0-2]\\.0\\.0/16", 1..3), any::<[bool; 2]>());
+        prop::collection::btree_map(r##"/shared(2| \*\(rw\)|"#\\)?"##, settings, 0..3).prop_map(|all| {
+            let share = |(path, (clients, [read_only, squash])): (String, (BTreeSet<String>, [bool; 2]))| {
+                Share::new(&path, clients.into_iter().collect(), read_only, squash, true)
+            };
+            all.into_iter().map(share).collect()
+        })
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+        #[test]
+        fn a_table_is_up_to_date_exactly_when_it_holds_our_shares(served in shares(), wanted in shares()) {
+            let table = format!("/theirs\t*(rw,fsid=1)\n{}", render(&served));
+            prop_assert_eq!(out_of_date(&table, &wanted).is_none(), served == wanted);
+            let clients: usize = served.iter().map(|share| share.clients.len()).sum();
+            prop_assert_eq!(parse(&table).len(), clients + 1);
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! Behaviour that needs no disks and no services.
+
+mod commands;
+mod executor;
+mod signals;

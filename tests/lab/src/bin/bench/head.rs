@@ -1,0 +1,84 @@
+//! A head's storage, from start to final signal, each time in a fresh guest.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use pcboot_lab::{Cloud, Guest, InstanceSpec, VolumeSpec};
+
+#[derive(Clone, Copy)]
+enum Contender {
+    Pcboot,
+    Script(&'static str),
+}
+
+const FLOOR: Contender = Contender::Script(include_str!("floor.sh"));
+const SERIAL: Contender = Contender::Script(include_str!("serial.sh"));
+
+pub fn timed(guest: &Guest, script: &str) -> Result<Duration> {
+    let start = Instant::now();
+    guest.sh(script)?;
+    Ok(start.elapsed())
+}
+
+/// Boots with one volume and a RAID 0 of `members`. Returns the time taken, and the guest.
+fn boot(binary: &str, contender: Contender, members: usize) -> Result<(Duration, Guest)> {
+    let cloud = Cloud::start()?;
+    cloud.set_attach_latency(Duration::from_secs(2));
+    cloud.add_resource("wx", "Head", 1);
+    let instance = cloud.add_instance(InstanceSpec::default())?;
+    let volume = |_| cloud.add_volume(VolumeSpec { gib: 1024, throttle_mib_per_s: Some(125), ..Default::default() });
+    let ids = (0..=members).map(|n| Ok(volume(n)?.id)).collect::<Result<Vec<_>>>()?;
+    let guest = Guest::boot(&instance, binary)?;
+    let command = match contender {
+        Contender::Pcboot => {
+            let (shared, raid) = (&ids[0], ids[1..].join(", "));
+            let storage = format!(
+                "[{{path: /shared, volume: {shared}}}, {{path: /raid, raid: {{level: 0, volumes: [{raid}]}}}}]"
+            );
+            guest.write(
+                "/etc/pcboot/config.yaml",
+                format!("storage: {storage}\nsignal: [{{stack: wx, resource: Head}}]"),
+            )?;
+            "pcboot run".into()
+        }
+        Contender::Script(text) => {
+            guest.write("/root/script", format!("{}{text}", include_str!("aws.sh")))?;
+            format!("instance={} role={} bash /root/script {}", instance.id, instance.role, ids.join(" "))
+        }
+    };
+    guest.run("systemctl is-system-running --wait")?;
+    let took = timed(&guest, &command)?;
+    ensure!(cloud.stack_status("wx") == "CREATE_COMPLETE", "no signal arrived");
+    guest.sh("mountpoint /shared; mountpoint /raid; exportfs | grep -c ^/raid")?;
+    Ok((took, guest))
+}
+
+pub fn report(binary: &str, rounds: usize) -> Result<()> {
+    for members in [2, 5] {
+        let mut booted = None;
+        let [floor, first, second] = super::medians(rounds, |turn| match (turn, booted.take()) {
+            (0, _) => Ok(boot(binary, FLOOR, members)?.0),
+            (_, Some(guest)) => timed(&guest, "pcboot run"),
+            (_, None) => {
+                let (took, guest) = boot(binary, Contender::Pcboot, members)?;
+                booted = Some(guest);
+                Ok(took)
+            }
+        })?
+        .map(|time| time.as_secs_f64());
+        let (ratio, share) = (first / floor, second / first);
+        println!("head, 1 + {members} volumes: {first:.2} s, {ratio:.2} times the floor's {floor:.2} s");
+        println!("  a second run: {second:.2} s, {share:.2} of the first");
+    }
+    Ok(())
+}
+
+pub fn report_serial(binary: &str, rounds: usize) -> Result<()> {
+    let times = super::medians(rounds, |turn| Ok(boot(binary, [SERIAL, Contender::Pcboot][turn], 5)?.0))?;
+    let [serial, ours] = times.map(|time| time.as_secs_f64());
+    println!(
+        "head, 1 + 5 volumes: {ours:.2} s, {:.1} times faster than the serial script's {serial:.2} s",
+        serial / ours
+    );
+    Ok(())
+}
