@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use pcboot_lab::{Cloud, Fault, Instance, InstanceSpec, Volume, VolumeSpec, wait_for};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// Returns the status and the body.
 fn http(method: &str, url: &str, headers: &str, body: &str) -> Result<(u16, String)> {
@@ -44,14 +44,23 @@ impl Node {
     }
 
     fn post(&self, scope: &str, form: &str) -> Result<String> {
+        self.post_with(scope, "", form)
+    }
+
+    fn kms(&self, action: &str, request: &Value) -> Result<Value> {
+        let target = format!("X-Amz-Target: TrentService.{action}\r\n");
+        Ok(serde_json::from_str(&self.post_with("eu-west-1/kms", &target, &request.to_string())?)?)
+    }
+
+    fn post_with(&self, scope: &str, headers: &str, body: &str) -> Result<String> {
         let role = self.metadata("meta-data/iam/security-credentials/")?;
         let keys: Value = serde_json::from_str(&self.metadata(&format!("meta-data/iam/security-credentials/{role}"))?)?;
         let [key, token] = ["AccessKeyId", "Token"].map(|name| keys[name].as_str().unwrap_or_default());
         let headers = format!(
             "Authorization: AWS4-HMAC-SHA256 Credential={key}/20270101/{scope}/aws4_request, Signature=0\r\n\
-             X-Amz-Security-Token: {token}\r\n"
+             X-Amz-Security-Token: {token}\r\n{headers}"
         );
-        Ok(http("POST", &(self.instance.aws_url() + "/"), &headers, form)?.1)
+        Ok(http("POST", &(self.instance.aws_url() + "/"), &headers, body)?.1)
     }
 
     fn attach(&self, volume: &Volume, device: &str) -> Result<String> {
@@ -116,6 +125,39 @@ fn an_encrypted_volume_needs_a_grant() -> Result<()> {
     node.cloud.set_silent_kms_refusal(true);
     assert_says(node.attach(&volume, "/dev/sdf")?, "attaching");
     wait_for("the attachment to vanish", || node.cloud.attachments(&node.instance).len() == 1)
+}
+
+#[test]
+fn a_data_key_comes_back_only_with_its_context_and_a_usable_key() -> Result<()> {
+    let node = Node::new()?;
+    let (key, other) = (node.cloud.add_key("alias/wx"), node.cloud.add_key("alias/other"));
+    let generate = json!({"KeyId": key.alias, "NumberOfBytes": 1024, "EncryptionContext": {"cluster": "wx"}});
+    let made = node.kms("GenerateDataKey", &generate)?;
+    assert_eq!(made["KeyId"], key.arn);
+    assert_eq!(BASE64_STANDARD.decode(made["Plaintext"].as_str().context("a plaintext")?)?.len(), 1024);
+    let decrypt = json!({"CiphertextBlob": made["CiphertextBlob"], "EncryptionContext": {"cluster": "wx"}});
+    assert_eq!(node.kms("Decrypt", &decrypt)?["Plaintext"], made["Plaintext"]);
+
+    for (action, valid, name, value, code) in [
+        ("GenerateDataKey", &generate, "NumberOfBytes", json!(1025), "ValidationException"),
+        ("GenerateDataKey", &generate, "KeySpec", json!("AES_256"), "ValidationException"),
+        ("GenerateDataKey", &generate, "KeyId", json!("alias/none"), "NotFoundException"),
+        ("Decrypt", &decrypt, "EncryptionContext", json!({}), "InvalidCiphertextException"),
+        ("Decrypt", &decrypt, "CiphertextBlob", json!("AAAA"), "InvalidCiphertextException"),
+        ("Decrypt", &decrypt, "KeyId", json!(other.id), "IncorrectKeyException"),
+    ] {
+        let mut request = valid.clone();
+        request[name] = value;
+        assert_eq!(node.kms(action, &request)?["__type"], code, "{action} with another {name}");
+    }
+    for (state, code) in [("Disabled", "DisabledException"), ("PendingDeletion", "KMSInvalidStateException")] {
+        node.cloud.set_key_state(&key, state);
+        assert_eq!(node.kms("GenerateDataKey", &generate)?["__type"], code);
+        assert_eq!(node.kms("Decrypt", &decrypt)?["__type"], code);
+    }
+    node.instance.deny("kms:Decrypt");
+    assert_eq!(node.kms("Decrypt", &decrypt)?["__type"], "AccessDeniedException");
+    Ok(())
 }
 
 #[test]

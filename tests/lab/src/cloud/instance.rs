@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
 use super::{Cloud, Refusal, State, matches};
@@ -29,6 +29,8 @@ pub struct InstanceSpec {
     pub instance_store: Vec<u64>,
     /// What IMDS lists as the VPC's IPv6 blocks. With none, that item is missing.
     pub vpc_ipv6_cidrs: Vec<&'static str>,
+    /// The private address of an earlier instance, whose guest must be off. The host name and MAC come with it.
+    pub ip: Option<String>,
 }
 
 impl Default for InstanceSpec {
@@ -43,6 +45,7 @@ impl Default for InstanceSpec {
             cloud_init: false,
             instance_store: Vec::new(),
             vpc_ipv6_cidrs: Vec::new(),
+            ip: None,
         }
     }
 }
@@ -105,16 +108,27 @@ impl State {
     }
 }
 
+fn address(host: usize) -> String {
+    format!("10.0.0.{host}")
+}
+
 impl Cloud {
     pub fn add_instance(&self, spec: InstanceSpec) -> Result<Instance> {
         let mut state = self.state();
-        let host = 10 + state.instances.len();
-        ensure!(host < 255, "the subnet is full");
+        let number = 10 + state.instances.len();
+        ensure!(number < 255, "the subnet is full");
+        // The MAC follows the address, so other guests' ARP caches stay right across a replacement.
+        let host = match &spec.ip {
+            Some(ip) => (10..number)
+                .find(|host| address(*host) == *ip)
+                .with_context(|| format!("{ip} is not the address of an earlier instance"))?,
+            None => number,
+        };
         let id = state.new_id("i");
         let instance = Instance {
-            ip: format!("10.0.0.{host}"),
+            ip: address(host),
             hostname: format!("ip-10-0-0-{host}"),
-            role: format!("lab-role-{host}"),
+            role: format!("lab-role-{number}"),
             root_volume: state.add_root_volume(self.scratch(), &id, spec.root_name),
             cloud: self.clone(),
             id: id.clone(),

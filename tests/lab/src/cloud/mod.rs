@@ -47,6 +47,8 @@ pub(crate) struct State {
     pub instance_types: Vec<instance_types::InstanceType>,
     pub volumes: BTreeMap<String, volumes::VolumeRecord>,
     pub keys: Vec<volumes::KeyRecord>,
+    /// By ciphertext blob, in base64.
+    pub data_keys: BTreeMap<String, volumes::DataKey>,
     pub attach: attachments::Behaviour,
     pub stacks: BTreeMap<String, stacks::Stack>,
     pub handles: Vec<stacks::Handle>,

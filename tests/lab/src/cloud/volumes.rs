@@ -1,5 +1,6 @@
 //! EBS volumes and the KMS keys that encrypt them.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -21,6 +22,15 @@ pub struct Key {
 pub(crate) struct KeyRecord {
     pub key: Key,
     pub state: String,
+}
+
+/// What a ciphertext blob stands for. The blob itself is random, so it can give nothing away.
+pub(crate) struct DataKey {
+    /// The ARN of the key that made it.
+    pub key: String,
+    pub context: BTreeMap<String, String>,
+    /// In base64.
+    pub plaintext: String,
 }
 
 #[derive(Clone, Debug)]

@@ -9,10 +9,11 @@ use sha2::{Digest, Sha256};
 
 use crate::{process, wait};
 
-const RECIPE: [(&str, &str); 3] = [
+const RECIPE: [(&str, &str); 4] = [
     ("build", include_str!("../../image/build")),
     ("customize", include_str!("../../image/customize")),
     ("init", include_str!("../../image/init")),
+    ("nss-slurm", include_str!("../../image/nss-slurm")),
 ];
 
 pub(super) struct Image(PathBuf);
