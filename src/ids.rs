@@ -44,7 +44,7 @@ macro_rules! checked_string {
 }
 pub(crate) use checked_string;
 
-fn ec2_id(text: &str, prefix: &str, what: &str) -> Result<String, String> {
+pub fn resource_id(text: &str, prefix: &str, what: &str) -> Result<String, String> {
     let id = text.to_ascii_lowercase();
     match id.strip_prefix(prefix) {
         Some(hex) if matches!(hex.len(), 8 | 17) && hex.bytes().all(|b| b.is_ascii_hexdigit()) => Ok(id),
@@ -62,12 +62,21 @@ pub fn word(text: &str, extra: &str, what: &str) -> Result<String, String> {
     }
 }
 
-checked_string!(VolumeId, |text| ec2_id(text, "vol-", "a volume id"));
-checked_string!(InstanceId, |text| ec2_id(text, "i-", "an instance id"));
+checked_string!(VolumeId, |text| resource_id(text, "vol-", "a volume id"));
+checked_string!(InstanceId, |text| resource_id(text, "i-", "an instance id"));
 checked_string!(InstanceType, |text| match word(&text.to_ascii_lowercase(), ".-", "an instance type")? {
     name if name.contains('.') => Ok(name),
     _ => Err(format!("`{text}` is not an instance type such as m5.xlarge")),
 });
+
+checked_string!(
+    /// A Slurm node's name. It also serves as a host name and a file name.
+    NodeName,
+    |text| match word(text, "-_.", "a node name")? {
+        name if name.len() <= 63 => Ok(name),
+        _ => Err("a node name has at most 63 characters".into()),
+    }
+);
 
 impl VolumeId {
     /// An EBS disk's NVMe serial is its volume id, usually without the hyphen.
@@ -97,10 +106,12 @@ impl fmt::Display for Mib {
 #[serde(rename_all = "lowercase", try_from = "String")]
 pub enum NodeType {
     Head,
+    Compute,
+    Login,
 }
 
 impl NodeType {
-    pub const ALL: [Self; 1] = [Self::Head];
+    pub const ALL: [Self; 3] = [Self::Head, Self::Compute, Self::Login];
 }
 
 impl FromStr for NodeType {
@@ -110,7 +121,9 @@ impl FromStr for NodeType {
     fn from_str(text: &str) -> Result<Self, String> {
         match text.trim().to_ascii_lowercase().as_str() {
             "head" | "headnode" | "masterserver" => Ok(Self::Head),
-            _ => Err(format!("`{text}` is not a node type: expected head")),
+            "compute" | "computefleet" => Ok(Self::Compute),
+            "login" | "loginnode" => Ok(Self::Login),
+            _ => Err(format!("`{text}` is not a node type: expected head, compute or login")),
         }
     }
 }
@@ -126,6 +139,8 @@ impl fmt::Display for NodeType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Head => "head",
+            Self::Compute => "compute",
+            Self::Login => "login",
         })
     }
 }

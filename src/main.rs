@@ -8,6 +8,8 @@ mod engine;
 
 mod steps;
 
+mod cluster;
+
 mod slurm;
 mod storage;
 

@@ -128,10 +128,9 @@ async fn call_as_instance(session: &Session, action: &str, parameters: &[(&str, 
 }
 
 fn endpoint(region: &str) -> String {
-    let suffix = if region.starts_with("cn-") { ".cn" } else { "" };
     std::env::var("AWS_ENDPOINT_URL_CLOUDFORMATION")
         .or_else(|_| std::env::var("AWS_ENDPOINT_URL"))
-        .unwrap_or_else(|_| format!("https://cloudformation.{region}.amazonaws.com{suffix}"))
+        .unwrap_or_else(|_| format!("https://cloudformation.{region}.{}", super::domain(region)))
 }
 
 async fn signal_handle(url: &HandleUrl, signal: &Signal) -> ApiResult<()> {

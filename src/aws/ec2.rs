@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
 use aws_sdk_ec2::types::{self, Filter};
+use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
 use super::{ApiError, Session};
@@ -57,9 +58,13 @@ pub struct Instance {
 }
 
 /// What EC2 advertises for an instance type.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hardware {
     pub memory: Mib,
+    pub cores: u32,
+    pub threads_per_core: u32,
+    /// Only NVIDIA's count.
+    pub gpus: u32,
 }
 
 fn text(value: Option<impl AsRef<str>>) -> String {
@@ -181,5 +186,17 @@ fn instance(instance: &types::Instance) -> Instance {
 }
 
 fn hardware(info: &types::InstanceTypeInfo) -> Option<Hardware> {
-    Some(Hardware { memory: Mib(info.memory_info()?.size_in_mib()?.try_into().ok()?) })
+    let (cpus, gpus) = (info.v_cpu_info()?, info.gpu_info().into_iter().flat_map(|info| info.gpus()));
+    let threads_per_core = cpus.default_threads_per_core().unwrap_or(1).max(1);
+    Some(Hardware {
+        memory: Mib(info.memory_info()?.size_in_mib()?.try_into().ok()?),
+        cores: cpus.default_cores().or(cpus.default_v_cpus().map(|all| all / threads_per_core))?.try_into().ok()?,
+        threads_per_core: threads_per_core.try_into().ok()?,
+        gpus: gpus
+            .filter(|gpu| gpu.manufacturer() == Some("NVIDIA"))
+            .filter_map(|gpu| gpu.count())
+            .sum::<i32>()
+            .try_into()
+            .ok()?,
+    })
 }

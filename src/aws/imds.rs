@@ -1,5 +1,6 @@
 //! Instance metadata, version 2 only.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,6 +32,8 @@ struct Inner {
 pub struct Identity {
     pub instance_id: InstanceId,
     pub instance_type: String,
+    /// Absent in an IPv6-only subnet.
+    pub private_ip: Option<IpAddr>,
     pub region: String,
     pub availability_zone: String,
     /// The document as it was served, which is what its signature covers.
@@ -67,6 +70,14 @@ impl Imds {
     /// The identity, if something has already needed it.
     pub fn known_identity(&self) -> Option<&Identity> {
         self.0.identity.get()
+    }
+
+    /// The address at which the cluster's other nodes reach this one.
+    pub async fn address(&self) -> Result<IpAddr> {
+        match self.identity().await?.private_ip {
+            Some(address) => Ok(address),
+            None => self.required("meta-data/ipv6").await?.parse().map_err(|_| unreachable("it has no address")),
+        }
     }
 
     /// Every IPv4 and IPv6 network of the VPC that the primary interface is in.

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use aws_sdk_kms::primitives::Blob;
+
 use super::Session;
+use crate::failure::{Cause, Failure, Result};
 
 /// A subnet may reach EC2 and not KMS, and the attach does not need the answer.
 const CHECK_PATIENCE: Duration = Duration::from_secs(3);
@@ -20,7 +23,25 @@ pub enum KeyState {
 #[derive(Clone)]
 pub struct Kms(pub Session);
 
+/// Binds a ciphertext to its cluster: a policy can require it, and another cluster's name does not open it.
+const CONTEXT_KEY: &str = "pcboot:cluster";
+
 impl Kms {
+    /// A new secret, and its ciphertext.
+    pub async fn generate(&self, key: &str, cluster: &str, bytes: i32) -> Result<(Vec<u8>, Vec<u8>)> {
+        let client = aws_sdk_kms::Client::new(self.0.config().await?);
+        let request =
+            client.generate_data_key().key_id(key).number_of_bytes(bytes).encryption_context(CONTEXT_KEY, cluster);
+        let reply = self.0.call_patiently("kms:GenerateDataKey", || request.clone().send()).await?;
+        Ok((contents(reply.plaintext)?, contents(reply.ciphertext_blob)?))
+    }
+
+    pub async fn decrypt(&self, ciphertext: &[u8], cluster: &str) -> Result<Vec<u8>> {
+        let client = aws_sdk_kms::Client::new(self.0.config().await?);
+        let request = client.decrypt().ciphertext_blob(Blob::new(ciphertext)).encryption_context(CONTEXT_KEY, cluster);
+        contents(self.0.call_patiently("kms:Decrypt", || request.clone().send()).await?.plaintext)
+    }
+
     pub async fn key_state(&self, key: &str) -> KeyState {
         let Ok(config) = self.0.config().await else { return KeyState::Unknown };
         let request = aws_sdk_kms::Client::new(config).describe_key().key_id(key).send();
@@ -36,4 +57,8 @@ impl Kms {
             _ => KeyState::Unknown,
         }
     }
+}
+
+fn contents(blob: Option<Blob>) -> Result<Vec<u8>> {
+    blob.map(Blob::into_inner).ok_or_else(|| Failure::new(Cause::AwsError, "KMS answered without a key."))
 }

@@ -1,6 +1,7 @@
 //! AWS. No SDK type leaves this module, and nothing is set up before its first use.
 
 pub mod cloudformation;
+pub mod download;
 pub mod ec2;
 mod error;
 mod http;
@@ -11,3 +12,8 @@ mod session;
 
 pub use error::ApiError;
 pub use session::Session;
+
+/// The domain of a region's endpoints.
+pub fn domain(region: &str) -> &'static str {
+    if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" }
+}

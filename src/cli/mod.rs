@@ -3,6 +3,7 @@
 mod devices;
 mod logging;
 mod output;
+mod refresh;
 mod run;
 mod source;
 mod status;
@@ -40,7 +41,9 @@ enum Command {
     /// List disks with their volumes, contents and mounts, and the next free attachment points
     Devices,
     /// Show how the last run went, and exit as it did
-    Status,
+    Status(status::Status),
+    /// Bring /etc/hosts up to date with the cluster; on the head, also take failed nodes out of service
+    Refresh(refresh::Refresh),
 }
 
 impl Command {
@@ -51,7 +54,8 @@ impl Command {
             Self::Steps(args) => steps::run(args, json).await,
             Self::Validate(args) => validate::run(args, json).await,
             Self::Devices => devices::run(json).await,
-            Self::Status => status::run(json).await,
+            Self::Status(args) => args.run(json).await,
+            Self::Refresh(args) => args.run(json).await,
         }
     }
 }

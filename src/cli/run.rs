@@ -7,7 +7,8 @@ use super::{logging, output};
 use crate::aws::Session;
 use crate::config::Document;
 use crate::engine::boot::{self, Request};
-use crate::engine::dispatch::{self, Context};
+use crate::engine::catalog::Context;
+use crate::engine::dispatch;
 use crate::engine::preview::{Preview, preview};
 use crate::engine::record::{Outcome, Record};
 use crate::failure::{Cause, Failure, Result};
@@ -60,11 +61,10 @@ impl Run {
         let config = self.choice.parse(&document);
         let entries = config.as_ref().map_or(Ok(Vec::new()), |config| dispatch::select(config, only))?;
         if self.dry_run {
-            let config = config?;
-            let timeout = config.run_timeout();
-            return Ok(show_preview(&preview(&entries, &Context::new(config, session), timeout).await, json));
+            return Ok(show_preview(&preview(Context::new(config?, only, session)).await?, json));
         }
-        let mut targets = config.as_ref().map_or_else(|_| document.salvage_targets(), |config| config.targets());
+        let mut targets =
+            config.as_ref().map_or_else(|_| document.salvage_targets(self.choice.node_type), |config| config.targets());
         targets.retain(|_| signal);
         Ok(show_result(
             &boot::run(Request { document: &document, config, entries, only, targets, session }).await,

@@ -1,25 +1,56 @@
 //! `pcboot status`.
 
+use clap::Args;
+
 use super::{output, source};
 use crate::aws::Session;
+use crate::cluster::notices;
 use crate::engine::record::Record;
 use crate::failure::{Cause, Failure, Result};
 use crate::host::state;
+use crate::ids::NodeName;
 
-pub async fn run(json: bool) -> Result<u8> {
-    let (boot, step) = (own_record(true).await?, own_record(false).await?);
-    let later = step.as_ref().filter(|step| boot.as_ref().is_some_and(|boot| boot.started < step.started));
-    let record = boot.as_ref().or(step.as_ref()).ok_or_else(|| {
-        Failure::new(Cause::NoRun, "pcboot has not run on this instance.")
-            .fix("if user-data should have started it, see `cloud-init status --long`.")
-    })?;
-    if json {
-        output::json(record);
-    } else {
-        let later = later.map(|step| format!("\nLater, {}\n{}", headline(step), causes(step)));
-        output::text(&(describe(record) + &later.unwrap_or_default()));
+#[derive(Args)]
+pub struct Status {
+    /// Show another node's last run, by its Slurm name or instance id, even after the instance is gone
+    #[arg(long, value_name = "NAME")]
+    node: Option<NodeName>,
+}
+
+impl Status {
+    pub async fn run(self, json: bool) -> Result<u8> {
+        let (record, later) = match &self.node {
+            Some(name) => (node_record(name).await?, None),
+            None => own_records().await?,
+        };
+        if json {
+            output::json(&record);
+        } else {
+            let later = later.map(|step| format!("\nLater, {}\n{}", headline(&step), causes(&step)));
+            // Another machine may have written this text.
+            output::text(
+                &(describe(&record) + &later.unwrap_or_default()).replace(|c: char| c.is_control() && c != '\n', " "),
+            );
+        }
+        Ok(record.exit_code())
     }
-    Ok(record.exit_code())
+}
+
+async fn node_record(name: &NodeName) -> Result<Record> {
+    notices::run(name).await?.ok_or_else(|| {
+        Failure::new(Cause::NoRun, format!("the cluster has no record of {name}."))
+            .fix("a node that never reached the head tells only its console: see `aws ec2 get-console-output`.")
+    })
+}
+
+/// The boot's record, and that of a step which was run after it.
+async fn own_records() -> Result<(Record, Option<Record>)> {
+    match (own_record(true).await?, own_record(false).await?) {
+        (Some(boot), step) => Ok((boot.clone(), step.filter(|step| boot.started < step.started))),
+        (None, Some(step)) => Ok((step, None)),
+        (None, None) => Err(Failure::new(Cause::NoRun, "pcboot has not run on this instance.")
+            .fix("if user-data should have started it, see `cloud-init status --long`.")),
+    }
 }
 
 /// A record that came with the AMI is not this instance's.
@@ -52,7 +83,7 @@ fn causes(record: &Record) -> String {
 
 fn describe(record: &Record) -> String {
     let rows = record.steps.iter().map(|step| {
-        let took = step.start_ms.zip(step.end_ms).map(|(start, end)| output::seconds(end - start));
+        let took = step.start_ms.zip(step.end_ms).map(|(start, end)| output::seconds(end.saturating_sub(start)));
         let start = step.start_ms.map(output::seconds);
         [step.name.clone(), step.outcome.to_string(), start.unwrap_or_default(), took.unwrap_or_default()]
     });

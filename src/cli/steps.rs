@@ -19,7 +19,7 @@ pub async fn run(choice: Choice, json: bool) -> Result<u8> {
         return Ok(0);
     }
     let rows = entries.iter().map(|entry| {
-        [entry.stage.into(), entry.name.into(), entry.timeout.to_string(), list(entry.needs), list(entry.after)]
+        [entry.stage.into(), entry.name.into(), entry.timeout.to_string(), list(&entry.needs), list(&entry.after)]
     });
     let table = output::table(["STAGE", "STEP", "DEADLINE", "NEEDS", "AFTER"], rows);
     // The stack waits a little longer than pcboot does, so that it hears the cause and does not just time out.

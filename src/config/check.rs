@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::{Config, Source, Storage};
+use super::{At, Config, MungeKey, Source, Storage, Target};
 use crate::failure::list;
+use crate::hostlist::MAX_NAMES;
 use crate::ids::NodeType;
 
 /// Gives a node type's fixed list of steps, which a layer above this one owns.
@@ -21,8 +22,12 @@ fn mistake(line: u64, message: impl Into<String>) -> Result<(), Mistake> {
 
 pub fn check(config: &Config, steps: StepNames) -> Result<(), Mistake> {
     check_storage(config.storage())?;
+    check_role(config)?;
+    check_slurm(config)?;
     check_signals(config, steps)?;
-    let known: Vec<_> = NodeType::ALL.into_iter().flat_map(steps).collect();
+    let mut known: Vec<_> = NodeType::ALL.into_iter().flat_map(steps).collect();
+    known.sort_unstable();
+    known.dedup();
     match config.timeouts.iter().find(|(name, _)| !known.contains(&name.as_str())) {
         Some((name, timeout)) => mistake(timeout.line, unknown("step", name, &known)),
         None => Ok(()),
@@ -67,6 +72,68 @@ fn is_system_directory(path: &Path) -> bool {
         || (path.starts_with("/usr") && !path.starts_with("/usr/local"))
 }
 
+fn check_role(config: &Config) -> Result<(), Mistake> {
+    match (config.node_type, &config.head, &config.state_dir) {
+        (None, Some(head), _) => mistake(head.line, "with `head`, say which `node_type` this is"),
+        (Some(node_type), None, _) if node_type != NodeType::Head => {
+            mistake(0, format!("a {node_type} node needs `head`, the head's address"))
+        }
+        (.., Some(directory)) => {
+            let holders = config.storage().iter().filter(|entry| directory.as_path().starts_with(&entry.path.value));
+            match holders.filter(|entry| entry.source() != Source::Directory).max_by_key(|entry| entry.path.len()) {
+                Some(entry) if entry.is_on_head() && !entry.optional && entry.path != *directory => Ok(()),
+                _ => mistake(
+                    directory.line,
+                    "`state_dir` must be a directory inside a `volume` or `raid` entry that is not optional",
+                ),
+            }
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_slurm(config: &Config) -> Result<(), Mistake> {
+    let Some(slurm) = &config.slurm else { return Ok(()) };
+    let (queues, named) = (slurm.queues(), config.cluster.is_some() || config.node_type() != NodeType::Head);
+    match (queues.first(), &slurm.munge_key) {
+        (Some(queue), _) if !named => return mistake(queue.line, "`queues` needs `cluster`, the cluster's name"),
+        (_, Some(key)) if !named && matches!(key.value, MungeKey::Kms(_)) => {
+            return mistake(key.line, "a KMS key needs `cluster`, the name that the munge key is bound to");
+        }
+        _ => {}
+    }
+    let mut nodes = 0;
+    for queue in queues {
+        nodes += queue.max as usize;
+        if queue.max == 0 || queue.instance_types.is_empty() || queue.threads_per_core == Some(0) {
+            return mistake(
+                queue.line,
+                "a queue needs an instance type, and its `max` and `threads_per_core` are at least 1",
+            );
+        } else if nodes > MAX_NAMES {
+            return mistake(queue.line, format!("the queues have over {MAX_NAMES} nodes"));
+        }
+    }
+    let mut seen = HashMap::new();
+    let partitions = slurm.partitions().iter().map(|partition| (&partition.name, partition.line));
+    for (name, line) in queues.iter().map(|queue| (&queue.name, queue.line)).chain(partitions) {
+        if let Some(first) = seen.insert(name.to_ascii_lowercase(), line) {
+            return mistake(line, format!("the partition {name} is already defined on line {first}"));
+        }
+    }
+    let known: Vec<_> = queues.iter().map(|queue| &*queue.name).collect();
+    for partition in slurm.partitions() {
+        match partition.queues.iter().find(|name| !known.contains(&&***name)) {
+            Some(name) => return mistake(partition.line, unknown("queue", name, &known)),
+            None if partition.queues.is_empty() => {
+                return mistake(partition.line, "a partition needs at least one queue");
+            }
+            None => {}
+        }
+    }
+    Ok(())
+}
+
 fn check_storage(entries: &[Storage]) -> Result<(), Mistake> {
     let (mut paths, mut volumes) = (HashMap::new(), HashMap::new());
     for entry in entries {
@@ -83,6 +150,14 @@ fn check_storage(entries: &[Storage]) -> Result<(), Mistake> {
             }
         }
     }
+    let Some(scratch) = entries.iter().rfind(|entry| entry.instance_store) else { return Ok(()) };
+    let nests = |other: &Storage| {
+        scratch.path.as_path().starts_with(&other.path.value) || other.path.as_path().starts_with(&scratch.path.value)
+    };
+    if entries.iter().any(|other| other.path != scratch.path && (other.instance_store || nests(other))) {
+        let problem = "is instance store, and cannot be used twice, or be inside or around another entry";
+        return mistake(scratch.path.line, format!("{} {problem}", scratch.path));
+    }
     Ok(())
 }
 
@@ -98,7 +173,15 @@ fn problem_with(entry: &Storage) -> Option<&'static str> {
             entry.volumes().is_empty() && (entry.attach.is_some() || entry.new),
             "has `attach` or `new`, but no `volume` or `raid`",
         ),
-        (source == Source::Directory && entry.filesystem.is_some(), "has `filesystem`, but no disk to put it on"),
+        (
+            !entry.is_on_head() && entry.export.as_ref().is_some_and(|export| export.0.is_some()),
+            "has `export`, but is not the head's to export",
+        ),
+        (entry.remote().is_some() && entry.mode.is_some(), "has `mode`, but its server owns its permissions"),
+        (
+            matches!(source, Source::Directory | Source::Remote(_)) && entry.filesystem.is_some(),
+            "has `filesystem`, but no disk to put it on",
+        ),
         (no_clients, "has an empty `clients` list: remove it for the whole VPC, or say `export: false`"),
     ];
     problems.into_iter().find(|(applies, _)| *applies).map(|(_, problem)| problem)
@@ -106,21 +189,29 @@ fn problem_with(entry: &Storage) -> Option<&'static str> {
 
 fn check_signals(config: &Config, steps: StepNames) -> Result<(), Mistake> {
     const MAX_TARGETS: usize = 64;
-    let node_type = config.node_type();
-    let most = steps(node_type).len() + 1;
-    for (index, target) in config.signal.iter().enumerate() {
-        if index == MAX_TARGETS {
-            return mistake(target.line, format!("a config has at most {MAX_TARGETS} signal targets"));
-        }
-        if let Some(first) = config.signal[..index].iter().find(|earlier| earlier.address == target.address) {
-            return mistake(target.line, format!("{} is already a target on line {}", target.address, first.line));
-        }
-        if target.count > most {
-            let why = format!("a {node_type} node sends at most {most} signals: one for each step, and a final one");
-            return mistake(target.line, format!("a count of {} cannot be reached: {why}", target.count));
-        }
-        if !config.signal.iter().any(|other| other.is_gate()) {
-            return mistake(target.line, "a target that hears steps needs a gate beside it: add one without `count`");
+    if let Some(extra) = config.signal.get(MAX_TARGETS) {
+        return mistake(extra.line, format!("a config has at most {MAX_TARGETS} signal targets"));
+    }
+    for node_type in NodeType::ALL {
+        let applies = |target: &&At<Target>| {
+            target.is_for(node_type) && (target.node_types.is_some() || node_type == config.node_type())
+        };
+        let (targets, most): (Vec<_>, _) = (config.signal.iter().filter(applies).collect(), steps(node_type).len() + 1);
+        for (index, target) in targets.iter().enumerate() {
+            if let Some(first) = targets[..index].iter().find(|earlier| earlier.address == target.address) {
+                return mistake(target.line, format!("{} is already a target on line {}", target.address, first.line));
+            }
+            if target.count > most {
+                let why =
+                    format!("a {node_type} node sends at most {most} signals: one for each step, and a final one");
+                return mistake(target.line, format!("a count of {} cannot be reached: {why}", target.count));
+            }
+            if !targets.iter().any(|other| other.is_gate()) {
+                return mistake(
+                    target.line,
+                    "a target that hears steps needs a gate beside it: add one without `count`",
+                );
+            }
         }
     }
     Ok(())

@@ -38,6 +38,9 @@ impl Document {
         }
         let config: Option<Config> = read(&self.text).map_err(|error| self.point_at(explain(&error)))?;
         let mut config = config.ok_or_else(|| Failure::new(Cause::BadConfig, format!("{} is empty.", self.origin)))?;
+        if let Some(named) = config.node_type.filter(|named| node_type.is_some_and(|chosen| chosen != *named)) {
+            config.signal.iter_mut().for_each(|target| _ = target.value.node_types.get_or_insert(vec![named]));
+        }
         config.node_type = node_type.or(config.node_type);
         self.check_encoding(&config).and_then(|()| check::check(&config, steps)).map_err(|m| self.point_at(m))?;
         Ok(config)
@@ -54,16 +57,26 @@ impl Document {
     }
 
     /// The targets of a config that is otherwise unusable, so that the stack hears of it.
-    pub fn salvage_targets(&self) -> Vec<Target> {
+    pub fn salvage_targets(&self, chosen: Option<NodeType>) -> Vec<Target> {
         #[derive(Deserialize)]
         struct Section {
+            node_type: Option<String>,
             signal: Vec<Target>,
         }
         let mut lines = self.text.lines().skip_while(|line| !line.starts_with("signal:"));
         let heading = lines.next();
         let body = lines.take_while(|line| line.is_empty() || line.starts_with([' ', '-', '#']));
-        let alone = heading.into_iter().chain(body).collect::<Vec<_>>().join("\n");
-        read::<Section>(&self.text).or_else(|_| read(&alone)).map(|section| section.signal).unwrap_or_default()
+        let node_type = self.text.lines().find(|line| line.starts_with("node_type:"));
+        let alone = node_type.into_iter().chain(heading).chain(body).collect::<Vec<_>>().join("\n");
+        let Ok(Section { node_type, mut signal }) = read(&self.text).or_else(|_| read(&alone)) else {
+            return Vec::new();
+        };
+        let named = node_type.and_then(|name| name.parse().ok());
+        let own = chosen.or(named).unwrap_or(NodeType::Head);
+        signal.retain(|target| {
+            target.is_for(own) && (target.node_types.is_some() || named.is_none_or(|named| named == own))
+        });
+        signal
     }
 
     fn point_at(&self, Mistake { line, message }: Mistake) -> Failure {
@@ -76,12 +89,12 @@ impl Document {
     }
 }
 
-/// Errors reach logs and the console, so quoted text ends where a URL begins.
+/// Errors reach logs and the console, so quoted text ends where a URL or a hook's arguments begin.
 fn hide_secrets(text: &str) -> String {
-    match text.find("://") {
-        Some(start) => format!("{}://…", &text[..start]),
-        None => text.into(),
-    }
+    let ends = ["://", "args:", "args\":", "arg:", "arguments:"]
+        .into_iter()
+        .filter_map(|mark| Some(text.find(mark)? + mark.len()));
+    ends.min().map_or_else(|| text.into(), |end| format!("{}…", &text[..end]))
 }
 
 fn read<T: DeserializeOwned>(text: &str) -> std::result::Result<T, Box<Error>> {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{checked_string, word};
+use crate::ids::{NodeType, checked_string, word};
 
 /// Something in CloudFormation that waits for this node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -13,9 +13,15 @@ pub struct Target {
     pub address: Address,
     /// This node's share of the resource's Count.
     pub count: usize,
+    /// Absent means the node type that the config names.
+    pub(super) node_types: Option<Vec<NodeType>>,
 }
 
 impl Target {
+    pub(super) fn is_for(&self, node_type: NodeType) -> bool {
+        self.node_types.as_ref().is_none_or(|types| types.contains(&node_type))
+    }
+
     /// A gate hears one final answer and no steps.
     pub fn is_gate(&self) -> bool {
         self.count == 1
@@ -87,6 +93,8 @@ struct Keys {
     handle: Option<HandleUrl>,
     #[serde(skip_serializing_if = "Option::is_none")]
     count: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node_types: Option<Vec<NodeType>>,
 }
 
 impl TryFrom<Keys> for Target {
@@ -99,7 +107,7 @@ impl TryFrom<Keys> for Target {
         };
         match keys.count.unwrap_or(1) {
             0 => Err("`count` is at least 1"),
-            count => Ok(Self { address, count }),
+            count => Ok(Self { address, count, node_types: keys.node_types }),
         }
     }
 }
@@ -110,6 +118,12 @@ impl From<Target> for Keys {
             Address::Resource { stack, resource } => (Some(stack), Some(resource), None),
             Address::Handle(url) => (None, None, Some(url)),
         };
-        Self { stack, resource, handle, count: Some(target.count).filter(|count| *count > 1) }
+        Self {
+            stack,
+            resource,
+            handle,
+            count: Some(target.count).filter(|count| *count > 1),
+            node_types: target.node_types,
+        }
     }
 }

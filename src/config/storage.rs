@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::remote::{Efs, Lustre, NfsSource, Remote};
 use super::values::{AbsolutePath, At, Mode, Switch, is_default};
 use crate::ids::{VolumeId, checked_string, word};
 
@@ -17,6 +18,17 @@ pub struct Storage {
     pub(super) volume: Option<At<VolumeId>>,
     #[serde(default, deserialize_with = "source", skip_serializing_if = "Option::is_none")]
     pub(super) raid: Option<Raid>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) instance_store: bool,
+    #[serde(default, deserialize_with = "source", skip_serializing_if = "Option::is_none")]
+    pub(super) nfs: Option<NfsSource>,
+    #[serde(default, deserialize_with = "source", skip_serializing_if = "Option::is_none")]
+    pub(super) efs: Option<Efs>,
+    #[serde(default, deserialize_with = "source", skip_serializing_if = "Option::is_none")]
+    pub(super) lustre: Option<Lustre>,
+    /// Its failure is a warning.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub optional: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) filesystem: Option<Filesystem>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -46,16 +58,39 @@ pub enum Source<'a> {
     Directory,
     Volume(&'a At<VolumeId>),
     Raid(&'a Raid),
+    /// Each node's own.
+    InstanceStore,
+    /// A server that each node mounts directly.
+    Remote(Remote<'a>),
 }
 
 impl Storage {
     /// Every source that the entry names. A checked config has at most one.
     pub(super) fn sources(&self) -> impl Iterator<Item = Source<'_>> {
-        [self.volume.as_ref().map(Source::Volume), self.raid.as_ref().map(Source::Raid)].into_iter().flatten()
+        let remotes = [
+            self.nfs.as_ref().map(Remote::Nfs),
+            self.efs.as_ref().map(Remote::Efs),
+            self.lustre.as_ref().map(Remote::Lustre),
+        ];
+        let disks = [
+            self.volume.as_ref().map(Source::Volume),
+            self.raid.as_ref().map(Source::Raid),
+            self.instance_store.then_some(Source::InstanceStore),
+        ];
+        disks.into_iter().flatten().chain(remotes.into_iter().flatten().map(Source::Remote))
     }
 
     pub fn source(&self) -> Source<'_> {
         self.sources().next().unwrap_or(Source::Directory)
+    }
+
+    pub fn remote(&self) -> Option<Remote<'_>> {
+        if let Source::Remote(remote) = self.source() { Some(remote) } else { None }
+    }
+
+    /// Whether the files are the head's, so that it can export them.
+    pub fn is_on_head(&self) -> bool {
+        !matches!(self.source(), Source::InstanceStore | Source::Remote(_))
     }
 
     /// The EBS volumes behind this entry.
@@ -63,7 +98,7 @@ impl Storage {
         match self.source() {
             Source::Volume(volume) => std::slice::from_ref(volume),
             Source::Raid(raid) => &raid.volumes,
-            Source::Directory => &[],
+            Source::Directory | Source::InstanceStore | Source::Remote(_) => &[],
         }
     }
 
@@ -82,7 +117,7 @@ impl Storage {
     }
 
     pub fn export(&self) -> Option<Export> {
-        self.export.clone().map_or_else(|| Some(Export::default()), |switch| switch.0)
+        self.export.clone().map_or_else(|| Some(Export::default()), |switch| switch.0).filter(|_| self.is_on_head())
     }
 }
 

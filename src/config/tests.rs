@@ -93,7 +93,7 @@ fn huge_and_explosive_configs_are_refused() {
 fn targets_are_salvaged_from_a_config_that_is_broken_elsewhere() {
     for broken in [CLEAN.replace("storage", "storge"), CLEAN.replace("]}", "")] {
         assert!(parse(&broken).is_err());
-        assert_eq!(Document::new("", broken.as_bytes()).salvage_targets(), parse(CLEAN).unwrap().targets());
+        assert_eq!(Document::new("", broken.as_bytes()).salvage_targets(None), parse(CLEAN).unwrap().targets());
     }
 }
 
@@ -101,6 +101,57 @@ fn targets_are_salvaged_from_a_config_that_is_broken_elsewhere() {
 fn an_error_never_quotes_a_handle() {
     let failure = parse("signal: [{handel: 'https://bucket.example/x?Signature=secret'}]").unwrap_err();
     assert!(!failure.to_string().contains("secret"), "{failure}");
+}
+
+#[test]
+fn a_mistake_in_a_cluster_is_reported_at_its_line() {
+    let queue = "{name: a, instance_types: [m5.large], max: 2}";
+    for (text, expected) in [
+        ("node_type: compute".into(), "a compute node needs `head`"),
+        ("head: 10.0.0.10".into(), "line 1: with `head`, say which `node_type`"),
+        (format!("slurm:\n  queues:\n  - {queue}"), "line 3: `queues` needs `cluster`"),
+        (format!("cluster: wx\nslurm:\n  queues:\n  - {queue}\n  - {queue}"), "line 5: the partition a is already"),
+        (
+            format!("cluster: wx\nslurm:\n  queues: [{queue}]\n  partitions: [{{name: b, queues: [c]}}]"),
+            "line 4: unknown queue `c`",
+        ),
+        ("slurm:\n  settings: {Prolog: \"/a\\nSlurmUser=root\"}".into(), "line 2: a setting's value is one line"),
+        ("slurm:\n  settings: {NodeName: x}".into(), "line 2: pcboot writes `NodeName` itself"),
+        ("storage:\n- {path: /a, nfs: 'b:/c', export: {}}".into(), "line 2: /a has `export`, but"),
+        ("storage:\n- {path: /a, nfs: b}".into(), "line 2: `b` is not `host:/path`"),
+        (
+            "storage:\n- {path: /a}\n- {path: /a/b, instance_store: true}".into(),
+            "line 3: /a/b is instance store, and cannot",
+        ),
+        ("hooks:\n  on_start: [{script: 'http://a/b'}]".into(), "line 2: a script is an absolute path"),
+    ] {
+        let failure = parse(&text).unwrap_err();
+        assert!(failure.message.contains(expected), "{text}: {failure}");
+    }
+}
+
+#[test]
+fn a_node_takes_what_it_lacks_from_the_head_but_never_its_signals() {
+    let head = parse(format!("{CLEAN}slurm: {{reports: /shared/reports, node_name: head}}")).unwrap();
+    let node =
+        parse("node_type: compute\nhead: 10.0.0.10\nslurm: {node_name: cpu-1}\ntimeouts: {discover: 1m}").unwrap();
+
+    let whole = node.completed_by(parse(serde_json::to_string(&head.published()).unwrap()).unwrap());
+
+    assert_eq!((whole.storage(), whole.timeouts.len(), whole.targets()), (head.storage(), 2, vec![]));
+    let slurm = whole.slurm.unwrap();
+    assert_eq!((slurm.reports.as_deref(), slurm.node_name.as_deref()), (Some("/shared/reports"), Some("cpu-1")));
+}
+
+#[test]
+fn a_target_belongs_to_the_node_type_that_the_file_names() {
+    let text = "node_type: head\nhead: a\nsignal: [{stack: s, resource: Head}, {stack: s, resource: Fleet, node_types: [compute]}]";
+    let document = Document::new("", text.as_bytes());
+    for (chosen, expected) in [(None, "Head of stack s"), (Some(NodeType::Compute), "Fleet of stack s")] {
+        let targets = document.parse(chosen, |_| Vec::new()).unwrap().targets();
+        assert_eq!(targets.iter().map(|target| target.address.to_string()).collect::<Vec<_>>(), [expected]);
+        assert_eq!(document.salvage_targets(chosen), targets);
+    }
 }
 
 proptest! {

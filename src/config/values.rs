@@ -100,6 +100,12 @@ impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for Switch<T> {
     }
 }
 
+checked_string!(
+    /// An address or a host name.
+    Host,
+    |text| text.parse::<std::net::IpAddr>().map(|ip| ip.to_string()).or_else(|_| word(text, ".-", "an address or host name"))
+);
+
 checked_string!(ClusterName, |text| word(text, "-_", "a cluster name"));
 
 checked_string!(

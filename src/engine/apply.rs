@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
@@ -14,8 +15,10 @@ use super::task::{AnyStep, Task};
 use crate::config::Timeout;
 use crate::failure::{Cause, Failure, Result};
 use crate::host::activity::{self, Activity};
-use crate::steps::Plan;
+use crate::steps::{Lane, Plan, skipped};
 
+/// An optional entry must not hold the boot up for long.
+const OPTIONAL_PATIENCE: Duration = Duration::from_secs(30);
 /// More warnings than this from one plan are counted, not listed.
 const MAX_WARNINGS: usize = 20;
 
@@ -57,11 +60,11 @@ pub struct Deadline {
 }
 
 impl Deadline {
-    pub fn after(length: Timeout) -> Self {
-        Self { at: Instant::now() + length.0, length }
+    pub fn new(start: Instant, length: Timeout) -> Self {
+        Self { at: start + length.0, length }
     }
 
-    pub fn remaining(&self) -> std::time::Duration {
+    pub fn remaining(&self) -> Duration {
         self.at.saturating_duration_since(Instant::now())
     }
 }
@@ -77,6 +80,10 @@ pub async fn bounded<T>(
         at if at < run.at => (at, format!("the step's deadline of {} (`timeouts.{}`)", entry.timeout, entry.name)),
         _ => (run.at, format!("the run's deadline of {} (`timeout`)", run.length)),
     };
+    until(at, &limit, activity, work).await
+}
+
+async fn until<T>(at: Instant, limit: &str, activity: &Activity, work: impl Future<Output = Result<T>>) -> Result<T> {
     // Pinned here so that its waits are still open when they are read.
     let mut work = pin!(activity.track(catching(work)));
     tokio::time::timeout_at(at, &mut work).await.unwrap_or_else(|_| {
@@ -119,7 +126,7 @@ pub async fn carry_out(
         plan.warnings.drain(..).for_each(activity::warn);
         let done = if plan.actions().next().is_some() { Outcome::Changed } else { Outcome::Unchanged };
         for phase in plan.phases {
-            let outcomes = join_all(phase.into_iter().map(|lane| run_lane(entry.name, lane, halt))).await;
+            let outcomes = join_all(phase.into_iter().map(|lane| run_lane(entry, lane, halt))).await;
             if let Some(early) = [Outcome::Failed, Outcome::Stopped].into_iter().find(|end| outcomes.contains(end)) {
                 return Ok(early);
             }
@@ -133,20 +140,34 @@ pub async fn carry_out(
 }
 
 /// A failure halts the run at once, without waiting for the other lanes.
-async fn run_lane(step: &str, lane: Vec<Task>, halt: &Halt) -> Outcome {
-    for Task { description, writes_disk, work } in lane {
+async fn run_lane(entry: &Entry, lane: Lane<Task>, halt: &Halt) -> Outcome {
+    for Task { description, writes_disk, work } in lane.actions {
         if halt.fault().is_some() {
             return Outcome::Stopped;
         }
         tracing::info!("{}", description.summary);
         description.details.iter().for_each(|line| tracing::debug!("  {line}"));
+        let work = async {
+            if lane.optional.is_none() || writes_disk {
+                return work.await;
+            }
+            let at = Instant::now() + OPTIONAL_PATIENCE.min(entry.timeout.0 / 2);
+            until(at, "the limit for an optional entry", &Activity::nested(), work).await
+        };
         let result = tokio::select! {
             result = work => result,
             _ = halt.raised(), if !writes_disk => return Outcome::Stopped,
         };
-        if let Err(failure) = result {
-            halt.raise(step, failure);
-            return Outcome::Failed;
+        match (result, &lane.optional) {
+            (Ok(()), _) => {}
+            (Err(failure), Some(path)) => {
+                activity::warn(skipped(path, &failure));
+                break;
+            }
+            (Err(failure), None) => {
+                halt.raise(entry.name, failure);
+                return Outcome::Failed;
+            }
         }
     }
     Outcome::Changed

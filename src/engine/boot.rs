@@ -1,14 +1,18 @@
 //! One real run from start to finish: the lock, the record, the steps and the signals.
 
+use std::cell::RefCell;
 use std::path::PathBuf;
 
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::Instant;
 
 use super::apply::{self, Deadline, Halt};
-use super::dispatch::{self, Context, Entry};
+use super::catalog::Context;
+use super::dispatch::{self, Entry};
 use super::executor::{self, Job};
 use super::record::{Fault, Record, Recorder};
 use super::signals::Signals;
+use super::{aftermath, published};
 use crate::aws::Session;
 use crate::config::{Config, Document, Target};
 use crate::failure::{Cause, Failure, Result};
@@ -34,44 +38,61 @@ pub fn saved_config(instance: &InstanceId) -> PathBuf {
 
 pub async fn run(request: Request<'_>) -> Record {
     let Request { document, config, entries, only, targets, session } = request;
-    let settings = config.clone().unwrap_or_default();
-    let (deadline, halt) = (Deadline::after(settings.run_timeout()), Halt::default());
-    let signals = Signals::new(session.clone(), targets, dispatch::names(settings.node_type()));
+    // On a compute or login node, this grows by the head's config after the first step.
+    let settings = RefCell::new(config.clone().unwrap_or_default());
+    let (start, halt) = (Instant::now(), Halt::default());
+    let deadline = || Deadline::new(start, settings.borrow().run_timeout());
+    let signals = Signals::new(session.clone(), targets, dispatch::names(settings.borrow().node_type()));
     tokio::task::spawn_local(halt_on_termination(halt.clone()));
 
     let lock = tokio::select! {
-        lock = RunLock::acquire(deadline.remaining()) => lock,
+        lock = RunLock::acquire(deadline().remaining()) => lock,
         fault = halt.raised() => Err(fault.failure),
     };
     let recorder = Recorder::new(only, &document.origin, &entries, session.imds.clone());
-    // Without the lock, the record on disk belongs to the run that holds it.
-    let save = async || {
-        if lock.is_ok()
-            && let Err(failure) = recorder.save().await
-        {
-            tracing::warn!("warning: {}", failure.message);
+    let is_boot = only.is_none() && config.is_ok() && lock.is_ok();
+    let execute = async |context: &Context<'_>, entries: &[Entry]| {
+        let jobs = jobs(context, entries, &halt);
+        executor::execute(&jobs, deadline(), &halt, &recorder, |step| signals.step_succeeded(step)).await;
+    };
+    let steps = async {
+        lock.as_ref().map_err(Failure::clone)?;
+        let (mut context, mut rest) = (Context::new(config.clone()?, only, session.clone()), entries.clone());
+        recorder.save().await?;
+        if entries[0].name == dispatch::FIRST {
+            execute(&context, &entries[..1]).await;
+            if halt.fault().is_some() {
+                return Ok(());
+            }
+            context.config = published::complete(&context.config).await?.unwrap_or(context.config);
+            settings.replace(context.config.clone());
+            let whole = dispatch::select(&context.config, only)?;
+            recorder.expect(&whole);
+            rest = whole[1..].into();
         }
+        execute(&context, &rest).await;
+        Ok(())
     };
     let work = async {
-        let steps = async {
-            lock.as_ref().map_err(Failure::clone)?;
-            let context = Context::new(config.clone()?, session.clone());
-            let jobs: Vec<_> = entries.iter().map(|entry| Job { entry: *entry, step: entry.build(&context) }).collect();
-            if programs_are_installed(&jobs, &halt) {
-                recorder.save().await?;
-                executor::execute(&jobs, deadline, &halt, &recorder, |step| signals.step_succeeded(step)).await;
-            }
-            Ok(())
-        };
         if let Err(failure) = apply::catching(steps).await {
             halt.raise(if failure.cause == Cause::BadConfig { "config" } else { "run" }, failure);
+        }
+    };
+    let save = async |take_out: bool| {
+        // Without the lock, the record on disk belongs to the run that holds it.
+        if lock.is_ok() {
+            warn_of(recorder.save().await);
+        }
+        if is_boot {
+            let config = settings.borrow().clone();
+            aftermath::tell_head(&config, &recorder.snapshot(), take_out).await;
         }
     };
     // The cause is on the console and on disk before the signal leaves, since a rollback deletes the node.
     let report = async |fault: Fault| {
         tracing::error!("{fault}");
         recorder.update(|record| record.failure = Some(fault.clone()));
-        save().await;
+        save(true).await;
         signals.failed(&fault).await
     };
 
@@ -87,19 +108,28 @@ pub async fn run(request: Request<'_>) -> Record {
         },
     };
     undelivered.iter().for_each(|failure| tracing::error!("{}", failure.report("signal")));
-    if only.is_none() && config.is_ok() && lock.is_ok() {
-        keep_config(document, &session).await;
-    }
     recorder.update(|record| (record.undelivered, record.elapsed_ms) = (undelivered, Some(recorder.now_ms())));
-    save().await;
-    recorder.snapshot()
+    save(false).await;
+    let (record, config) = (recorder.snapshot(), settings.borrow().clone());
+    if is_boot {
+        warn_of(keep_config(document, &session).await);
+        warn_of(aftermath::conclude(&config, &record).await);
+    }
+    record
 }
 
-fn programs_are_installed(jobs: &[Job], halt: &Halt) -> bool {
+/// For a failure that must not displace the run's own result.
+fn warn_of(result: Result<()>) {
+    result.unwrap_or_else(|failure| tracing::warn!("warning: {}", failure.message));
+}
+
+/// Builds the steps, and halts the run before any of them starts if one lacks a program.
+fn jobs(context: &Context, entries: &[Entry], halt: &Halt) -> Vec<Job> {
+    let jobs: Vec<_> = entries.iter().map(|entry| Job { entry: entry.clone(), step: context.build(entry) }).collect();
     let missing =
         |job: &Job| Some((job.entry.name, job.step.programs().iter().find_map(|program| program.find().err())?));
     jobs.iter().filter_map(missing).for_each(|(step, failure)| halt.raise(step, failure));
-    halt.fault().is_none()
+    jobs
 }
 
 /// Installs the handlers at once, and returns the wait for them.
@@ -119,10 +149,8 @@ fn halt_on_termination(halt: Halt) -> impl Future<Output = ()> {
 }
 
 /// Only root may read it, since it can hold a handle's URL.
-async fn keep_config(document: &Document, session: &Session) {
-    let Some(identity) = session.imds.known_identity() else { return };
+async fn keep_config(document: &Document, session: &Session) -> Result<()> {
+    let Some(identity) = session.imds.known_identity() else { return Ok(()) };
     let (path, text) = (saved_config(&identity.instance_id), document.text.clone());
-    if let Err(failure) = blocking(move || files::write(&path, text.as_bytes(), 0o600)).await {
-        tracing::warn!("warning: {}", failure.message);
-    }
+    blocking(move || files::write(&path, text.as_bytes(), 0o600)).await
 }

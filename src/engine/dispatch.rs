@@ -1,111 +1,83 @@
 //! Each node type's fixed list of steps. Signal counts depend on these lists, so they only ever grow.
 
-use std::path::PathBuf;
-use std::rc::Rc;
+use std::time::Duration;
 
 use serde::Serialize;
 
-use super::task::AnyStep;
-use crate::aws::Session;
-use crate::aws::ec2::Ec2;
-use crate::aws::kms::Kms;
-use crate::config::{Config, Timeout};
+use super::catalog::{self, Build};
+use crate::config::{Config, Event, Timeout};
 use crate::failure::{Cause, Failure, Result};
 use crate::ids::NodeType;
-use crate::steps::attach::Attach;
-use crate::steps::discover::Discover;
-use crate::steps::mount::Mount;
-use crate::steps::nfs::Nfs;
-use crate::steps::raid::Raid;
-use crate::steps::realmemory::RealMemory;
-use crate::steps::slurmctld::Slurmctld;
 
-/// What steps are built from.
-pub struct Context {
-    config: Config,
-    session: Session,
-    ec2: Ec2,
-}
-
-impl Context {
-    pub fn new(config: Config, session: Session) -> Self {
-        Self { config, ec2: Ec2::new(session.clone()), session }
-    }
-
-    fn volumes(&self) -> Vec<PathBuf> {
-        let on_volumes = self.config.storage().iter().filter(|entry| !entry.volumes().is_empty());
-        on_volumes.map(|entry| entry.path.as_path().into()).collect()
-    }
-}
-
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Entry {
     pub name: &'static str,
     pub stage: &'static str,
     /// Steps that must run first. `pcboot step` pulls them in.
-    pub needs: &'static [&'static str],
+    pub needs: Vec<&'static str>,
     /// Steps that go first if they run at all.
-    pub after: &'static [&'static str],
+    pub after: Vec<&'static str>,
     pub timeout: Timeout,
     #[serde(skip)]
-    build: fn(&Context, Timeout) -> Rc<dyn AnyStep>,
+    pub(super) build: Build,
 }
 
-const fn step(
-    stage: &'static str,
-    name: &'static str,
-    minutes: u64,
-    build: fn(&Context, Timeout) -> Rc<dyn AnyStep>,
-) -> Entry {
-    Entry { name, stage, needs: &[], after: &[], timeout: Timeout::minutes(minutes), build }
+/// Takes the stage, the name, the default deadline in minutes, and how to build the step.
+fn step(stage: &'static str, name: &'static str, minutes: u64, build: Build) -> Entry {
+    Entry { name, stage, needs: Vec::new(), after: Vec::new(), timeout: Timeout::minutes(minutes), build }
 }
 
 impl Entry {
-    const fn needs(self, needs: &'static [&'static str]) -> Self {
-        Self { needs, ..self }
+    fn needs(self, needs: &[&'static str]) -> Self {
+        Self { needs: needs.into(), ..self }
     }
 
-    const fn after(self, after: &'static [&'static str]) -> Self {
-        Self { after, ..self }
-    }
-
-    pub(super) fn build(&self, context: &Context) -> Rc<dyn AnyStep> {
-        (self.build)(context, self.timeout)
+    fn after(self, after: &[&'static str]) -> Self {
+        Self { after: after.into(), ..self }
     }
 }
 
-const DISCOVER: Entry =
-    step("prepare", "discover", 2, |c, _| Rc::new(Discover { storage: c.config.storage().into(), ec2: c.ec2.clone() }));
-const ATTACH: Entry = step("storage", "attach", 5, |c, deadline| {
-    let (storage, kms) = (c.config.storage().into(), Kms(c.session.clone()));
-    Rc::new(Attach { storage, ec2: c.ec2.clone(), kms, deadline: deadline.0 })
-});
-const RAID: Entry =
-    step("storage", "raid", 3, |c, _| Rc::new(Raid { storage: c.config.storage.clone(), ec2: c.ec2.clone() }));
-const MOUNT: Entry =
-    step("storage", "mount", 15, |c, _| Rc::new(Mount { storage: c.config.storage.clone(), ec2: c.ec2.clone() }));
-const NFS: Entry =
-    step("storage", "nfs", 3, |c, _| Rc::new(Nfs { storage: c.config.storage.clone(), imds: c.session.imds.clone() }));
-const REALMEMORY: Entry = step("scheduler", "realmemory", 3, |c, _| {
-    Rc::new(RealMemory { slurm: c.config.slurm.clone(), volumes: c.volumes(), ec2: c.ec2.clone() })
-});
-const SLURMCTLD: Entry = step("scheduler", "slurmctld", 3, |c, _| {
-    Rc::new(Slurmctld { slurm: c.config.slurm.clone(), volumes: c.volumes() })
-});
+/// It goes first and alone: on a compute or login node, it fetches the config that the others are built from.
+pub const FIRST: &str = "discover";
 
-const HEAD: &[Entry] = &[
-    DISCOVER,
-    ATTACH.needs(&["discover"]),
-    RAID.needs(&["attach"]),
-    MOUNT.needs(&["raid"]),
-    NFS.needs(&["mount"]),
-    REALMEMORY.after(&["mount"]),
-    SLURMCTLD.needs(&["realmemory"]),
-];
-
-fn table(node_type: NodeType) -> &'static [Entry] {
+#[rustfmt::skip]
+fn table(node_type: NodeType) -> Vec<Entry> {
     match node_type {
-        NodeType::Head => HEAD,
+        NodeType::Head => vec![
+            step("prepare", FIRST, 2, catalog::discover),
+            step("prepare", "imds", 2, catalog::imds),
+            step("prepare", "on-start", 2, catalog::on_start).needs(&[FIRST]),
+            step("storage", "attach", 5, catalog::attach).needs(&[FIRST]),
+            step("storage", "raid", 3, catalog::raid).needs(&["attach"]),
+            step("storage", "mount", 15, catalog::mount).needs(&["raid"]),
+            step("storage", "scratch", 5, catalog::scratch),
+            step("storage", "nfs", 3, catalog::nfs).needs(&["mount"]),
+            step("scheduler", "munge", 3, catalog::munge).needs(&["mount"]),
+            step("scheduler", "realmemory", 3, catalog::realmemory).after(&["mount"]),
+            step("scheduler", "slurmctld", 3, catalog::slurmctld).needs(&["munge", "realmemory"]),
+            step("finish", "on-configured", 2, catalog::on_configured).needs(&[FIRST]),
+        ],
+        NodeType::Compute => vec![
+            step("prepare", FIRST, 20, catalog::join),
+            step("prepare", "identity", 2, catalog::identity).needs(&[FIRST]),
+            step("prepare", "on-start", 2, catalog::on_start).needs(&[FIRST]),
+            step("storage", "mount", 15, catalog::mount).needs(&[FIRST]),
+            step("storage", "scratch", 5, catalog::scratch).needs(&[FIRST]),
+            step("scheduler", "munge", 3, catalog::munge).needs(&[FIRST]),
+            step("scheduler", "gpu", 2, catalog::gpu),
+            step("scheduler", "realmemory", 15, catalog::report).needs(&["identity", "munge"]),
+            step("finish", "on-configured", 2, catalog::on_configured).needs(&[FIRST]),
+            step("finish", "slurmd", 5, catalog::slurmd).needs(&["mount", "scratch", "gpu", "realmemory"]),
+        ],
+        NodeType::Login => vec![
+            step("prepare", FIRST, 20, catalog::join),
+            step("prepare", "imds", 2, catalog::imds).needs(&[FIRST]),
+            step("prepare", "on-start", 2, catalog::on_start).needs(&[FIRST]),
+            step("storage", "mount", 15, catalog::mount).needs(&[FIRST]),
+            step("storage", "scratch", 5, catalog::scratch).needs(&[FIRST]),
+            step("scheduler", "munge", 3, catalog::munge).needs(&[FIRST]),
+            step("finish", "on-configured", 2, catalog::on_configured).needs(&[FIRST]),
+        ],
     }
 }
 
@@ -113,13 +85,27 @@ pub fn names(node_type: NodeType) -> Vec<&'static str> {
     table(node_type).iter().map(|entry| entry.name).collect()
 }
 
-/// The config's whole list, with its deadlines.
+/// The config's whole list, with its deadlines and its order.
 pub fn all(config: &Config) -> Vec<Entry> {
-    let with_deadline = |entry: &Entry| Entry {
-        timeout: config.timeouts.get(entry.name).map_or(entry.timeout, |timeout| timeout.value),
-        ..*entry
-    };
-    table(config.node_type()).iter().map(with_deadline).collect()
+    let (mut entries, names) = (table(config.node_type()), names(config.node_type()));
+    for event in Event::ALL {
+        let hooks = config.hooks(event);
+        let Some(position) = names.iter().position(|name| *name == event.step()).filter(|_| !hooks.is_empty()) else {
+            continue;
+        };
+        // A hook may look at or change anything, so it is a barrier.
+        entries[position].after = names[..position].into();
+        entries[position].timeout.0 += hooks.iter().map(|hook| hook.timeout().0).sum::<Duration>();
+        entries[position + 1..].iter_mut().for_each(|later| later.after.push(event.step()));
+    }
+    for entry in &mut entries {
+        entry.timeout = config.timeouts.get(entry.name).map_or(entry.timeout, |timeout| timeout.value);
+        if entry.name == "munge" && config.node_type() != NodeType::Head && catalog::slurm_files_may_be_mounted(config)
+        {
+            entry.needs.push("mount");
+        }
+    }
+    entries
 }
 
 /// The whole list, or one step and all that it needs.
@@ -137,7 +123,7 @@ pub fn select(config: &Config, only: Option<&str>) -> Result<Vec<Entry>> {
     let mut wanted = vec![name];
     for entry in entries.iter().rev() {
         if wanted.contains(&entry.name) {
-            wanted.extend(entry.needs);
+            wanted.extend(&entry.needs);
         }
     }
     entries.retain(|entry| wanted.contains(&entry.name));
@@ -147,22 +133,30 @@ pub fn select(config: &Config, only: Option<&str>) -> Result<Vec<Entry>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::Document;
+
+    fn config(node_type: NodeType) -> Config {
+        let text = "head: 10.0.0.10\nhooks: {on_start: [{script: /a}], on_configured: [{script: /b}]}";
+        Document::new("", text.as_bytes()).parse(Some(node_type), names).unwrap()
+    }
 
     #[test]
     fn a_step_waits_only_for_steps_before_it() {
         for node_type in NodeType::ALL {
-            for (index, entry) in table(node_type).iter().enumerate() {
+            for (index, entry) in all(&config(node_type)).iter().enumerate() {
                 let earlier = &names(node_type)[..index];
-                assert!(entry.needs.iter().chain(entry.after).all(|name| earlier.contains(name)), "{}", entry.name);
+                assert!(entry.needs.iter().chain(&entry.after).all(|name| earlier.contains(name)), "{}", entry.name);
             }
         }
     }
 
     #[test]
-    fn one_step_pulls_in_its_needs_and_nothing_that_merely_comes_first() {
-        let selected =
-            |name| select(&Config::default(), Some(name)).unwrap().iter().map(|e| e.name).collect::<Vec<_>>();
-        assert_eq!(selected("raid"), ["discover", "attach", "raid"]);
-        assert_eq!(selected("realmemory"), ["realmemory"]);
+    fn one_step_pulls_in_its_needs_and_never_a_hook_or_what_merely_comes_first() {
+        let selected = |node_type, name| {
+            select(&config(node_type), Some(name)).unwrap().iter().map(|e| e.name).collect::<Vec<_>>()
+        };
+        assert_eq!(selected(NodeType::Head, "raid"), ["discover", "attach", "raid"]);
+        assert_eq!(selected(NodeType::Head, "realmemory"), ["realmemory"]);
+        assert!(selected(NodeType::Compute, "slurmd").iter().all(|name| !name.starts_with("on-")));
     }
 }

@@ -30,7 +30,7 @@ pub async fn execute(
     loop {
         let is_ready = |job: &mut &Job| {
             halt.fault().is_none()
-                && !job.entry.needs.iter().chain(job.entry.after).any(|name| unfinished.contains(name))
+                && !job.entry.needs.iter().chain(&job.entry.after).any(|name| unfinished.contains(name))
         };
         running.extend(waiting.extract_if(.., is_ready).map(|job| run(job, deadline, halt, recorder)));
         let Some((name, outcome)) = running.next().await else { return };

@@ -70,6 +70,18 @@ pub struct StepRecord {
     pub warnings: Vec<String>,
 }
 
+impl StepRecord {
+    fn new(entry: &Entry) -> Self {
+        Self {
+            name: entry.name.into(),
+            outcome: Outcome::NotStarted,
+            start_ms: None,
+            end_ms: None,
+            warnings: Vec::new(),
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     /// The step that `pcboot step` was asked for, or absent for `pcboot run`.
@@ -140,13 +152,6 @@ struct Shared {
 
 impl Recorder {
     pub fn new(only: Option<&str>, config: &str, entries: &[Entry], imds: Imds) -> Self {
-        let step = |entry: &Entry| StepRecord {
-            name: entry.name.into(),
-            outcome: Outcome::NotStarted,
-            start_ms: None,
-            end_ms: None,
-            warnings: Vec::new(),
-        };
         let record = Record {
             only: only.map(str::to_owned),
             config: config.into(),
@@ -155,7 +160,7 @@ impl Recorder {
             pid: std::process::id(),
             started: jiff::Timestamp::now(),
             elapsed_ms: None,
-            steps: entries.iter().map(step).collect(),
+            steps: entries.iter().map(StepRecord::new).collect(),
             failure: None,
             undelivered: Vec::new(),
         };
@@ -166,6 +171,14 @@ impl Recorder {
             dirty: true.into(),
             writing: Mutex::default(),
         }))
+    }
+
+    /// Revises the list of steps, keeping what is known of those that have run.
+    pub fn expect(&self, entries: &[Entry]) {
+        self.update(|record| {
+            let known = |entry: &Entry| record.steps.iter().find(|step| step.name == entry.name).cloned();
+            record.steps = entries.iter().map(|entry| known(entry).unwrap_or_else(|| StepRecord::new(entry))).collect();
+        });
     }
 
     pub fn now_ms(&self) -> u64 {

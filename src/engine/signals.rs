@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex, OnceCell};
 use tokio::task::JoinHandle;
 
@@ -47,7 +46,7 @@ fn key(target: &Target, id: &str) -> String {
     match &target.address {
         Address::Resource { stack, resource } => format!("{stack} {resource} {id}"),
         Address::Handle(url) => {
-            format!("{} {id}", Sha256::digest(url.expose()).iter().map(|b| format!("{b:02x}")).collect::<String>())
+            format!("{} {id}", state::digest(url.expose()))
         }
     }
 }

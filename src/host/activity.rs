@@ -11,13 +11,15 @@ tokio::task_local! {
 
 /// One step's open waits and its warnings.
 #[derive(Clone, Default)]
-pub struct Activity(Arc<Mutex<State>>);
+pub struct Activity {
+    state: Arc<Mutex<State>>,
+    warnings: Arc<Mutex<Vec<String>>>,
+}
 
 #[derive(Default)]
 struct State {
     next: u64,
     waits: BTreeMap<u64, Failure>,
-    warnings: Vec<String>,
 }
 
 impl Activity {
@@ -34,13 +36,23 @@ impl Activity {
         Some(others.fold(lead.clone(), |failure, other| failure.detail(&other.message)))
     }
 
+    /// An activity with waits of its own, whose warnings still go to the current one.
+    pub fn nested() -> Self {
+        let warnings = CURRENT.try_with(|current| current.warnings.clone()).unwrap_or_default();
+        Self { warnings, ..Self::default() }
+    }
+
     pub fn warnings(&self) -> Vec<String> {
-        self.state().warnings.clone()
+        lock(&self.warnings).clone()
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// An open wait. It ends when this is dropped.
@@ -81,5 +93,5 @@ impl Drop for Wait {
 /// Logs something that the user should know, and keeps it for `pcboot status`.
 pub fn warn(message: String) {
     tracing::warn!("warning: {message}");
-    let _ = CURRENT.try_with(|activity| activity.state().warnings.push(message));
+    let _ = CURRENT.try_with(|activity| lock(&activity.warnings).push(message));
 }

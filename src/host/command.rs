@@ -90,12 +90,12 @@ impl fmt::Display for Command {
 }
 
 /// A child that leads its own process group, which is killed if the child is abandoned.
-struct Group {
-    child: tokio::process::Child,
+pub(super) struct Group {
+    pub child: tokio::process::Child,
 }
 
 impl Group {
-    fn spawn(command: &mut tokio::process::Command) -> io::Result<Self> {
+    pub fn spawn(command: &mut tokio::process::Command) -> io::Result<Self> {
         Ok(Self { child: command.stdin(Stdio::null()).process_group(0).spawn()? })
     }
 }

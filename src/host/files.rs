@@ -78,6 +78,10 @@ pub struct Edit {
 }
 
 impl Edit {
+    pub fn executable(self) -> Self {
+        Self { mode: 0o755, ..self }
+    }
+
     pub fn path(&self) -> &Path {
         &self.before.path
     }
@@ -111,22 +115,65 @@ impl Edit {
     }
 }
 
+/// Writes a file that only its owner and group can ever have read, whatever was there before.
+pub fn write_private(path: &Path, content: &[u8], mode: u32, owner: u32, group: u32) -> Result<()> {
+    replace(path, content, 0o600, |file, _| {
+        std::os::unix::fs::fchown(file, Some(owner), Some(group))?;
+        file.set_permissions(Permissions::from_mode(mode))
+    })
+}
+
 /// Replaces a file, or the file that a link points at, so that a crash leaves the old content or the new.
 pub fn write(path: &Path, content: &[u8], mode: u32) -> Result<()> {
+    replace(
+        path,
+        content,
+        mode,
+        |file, is_new| if is_new { file.set_permissions(Permissions::from_mode(mode)) } else { Ok(()) },
+    )
+}
+
+fn replace(path: &Path, content: &[u8], mode: u32, prepare: impl Fn(&File, bool) -> io::Result<()>) -> Result<()> {
     let attempt = || -> io::Result<()> {
         let existing = if_exists(path.canonicalize())?;
         if let (None, Some(parent)) = (&existing, path.parent()) {
             create_directories(parent)?;
         }
         let mut file = AtomicWriteFile::options().mode(mode).open(existing.as_deref().unwrap_or(path))?;
-        match &existing {
-            Some(old) => copy_attributes(old, file.as_file())?,
-            None => file.set_permissions(Permissions::from_mode(mode))?,
-        }
+        existing.iter().try_for_each(|old| copy_attributes(old, file.as_file()))?;
+        prepare(file.as_file(), existing.is_none())?;
         file.write_all(content)?;
         file.commit()
     };
     attempt().while_trying("write", path)
+}
+
+/// Points `link` at `target`. A file that is in the way is kept under another name.
+pub fn link(link: &Path, target: &Path) -> Result<()> {
+    let attempt = || -> io::Result<()> {
+        link.parent().map_or(Ok(()), create_directories)?;
+        match if_exists(link.symlink_metadata())? {
+            Some(_) if link.read_link().is_ok_and(|now| now == target) => return Ok(()),
+            Some(_) => {
+                let names = (1..).map(|number| link.with_added_extension(format!("before-pcboot-{number}")));
+                names
+                    .into_iter()
+                    .find(|name| name.symlink_metadata().is_err())
+                    .map_or(Ok(()), |name| fs::rename(link, name))?;
+            }
+            None => {}
+        }
+        std::os::unix::fs::symlink(target, link)?;
+        sync_parent(link)
+    };
+    attempt().while_trying("link", link)
+}
+
+/// The names in a directory, except those of files that are still being written. A missing one is empty.
+pub fn names_in(directory: &Path) -> Result<Vec<String>> {
+    let entries = if_exists(fs::read_dir(directory)).while_trying("read", directory)?;
+    let names = entries.into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok());
+    Ok(names.filter(|name| !name.starts_with('.')).collect())
 }
 
 /// Carries over extended attributes, among them the SELinux label and ACLs.
@@ -154,23 +201,7 @@ pub fn create_directories(path: &Path) -> io::Result<()> {
     missing.into_iter().try_for_each(sync_parent)
 }
 
-/// Makes a directory that appears with its final mode, so that a crash cannot leave it with another. One that
-/// exists is left as it is.
-pub fn create_directory(path: &Path, mode: u32) -> Result<()> {
-    let attempt = || -> io::Result<()> {
-        if path.is_dir() {
-            return Ok(());
-        }
-        let draft = path.with_added_extension("pcboot-new");
-        create_directories(&draft)?;
-        fs::set_permissions(&draft, Permissions::from_mode(mode))?;
-        fs::rename(&draft, path)?;
-        sync_parent(path)
-    };
-    attempt().while_trying("create", path)
-}
-
-fn sync_parent(path: &Path) -> io::Result<()> {
+pub(super) fn sync_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
 }
 

@@ -13,7 +13,10 @@ use crate::failure::{Cause, Failure, IoContext, Result, list};
 const PATH: &str = "/run/pcboot/lock";
 
 /// Children inherit it, so if pcboot is killed, the next run waits for the mkfs that it left running.
-pub struct RunLock(File);
+pub struct RunLock(Option<File>);
+
+/// Set for hooks, so that one which calls pcboot does not wait for the run that is waiting for it.
+pub const HOLDER_VARIABLE: &str = "PCBOOT_RUN_PID";
 
 impl RunLock {
     pub async fn acquire(patience: Duration) -> Result<Self> {
@@ -22,18 +25,21 @@ impl RunLock {
         let file = File::options().create(true).append(true).mode(0o600).open(PATH).while_trying("open", PATH)?;
         let file = match file.try_lock() {
             Ok(()) => file,
+            Err(_) if std::env::var(HOLDER_VARIABLE).is_ok_and(|pid| Some(pid) == files::attribute(PATH)) => {
+                return Ok(Self(None));
+            }
             Err(_) => wait(file, patience).await?,
         };
         fs::write(PATH, std::process::id().to_string()).while_trying("write", PATH)?;
         fcntl(&file, FcntlArg::F_SETFD(FdFlag::empty())).while_trying("share", PATH)?;
-        Ok(Self(file))
+        Ok(Self(Some(file)))
     }
 }
 
 impl Drop for RunLock {
     /// Closing would not do: a daemon that a child started may still have the file open.
     fn drop(&mut self) {
-        let _ = self.0.unlock();
+        let _ = self.0.as_ref().map(File::unlock);
     }
 }
 

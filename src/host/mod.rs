@@ -2,6 +2,7 @@
 
 pub mod activity;
 pub mod command;
+pub mod directory;
 pub mod distro;
 pub mod events;
 pub mod files;
@@ -9,12 +10,19 @@ pub mod lock;
 pub mod mounts;
 pub mod programs;
 pub mod retry;
+pub mod script;
 pub mod state;
 pub mod systemd;
 
 /// Runs blocking I/O off the runtime's thread, so that a dead disk cannot stop deadlines or signals.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
+
+/// Looks a user up, in whatever directory the machine uses.
+pub async fn user(name: &str) -> Option<nix::unistd::User> {
+    let name = name.to_owned();
+    blocking(move || nix::unistd::User::from_name(&name).ok().flatten()).await
 }
 
 /// The host name up to its first dot, which is the name that Slurm goes by.

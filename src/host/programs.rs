@@ -17,13 +17,22 @@ const fn program(name: &'static str, package: &'static str) -> Program {
 
 pub const BLKID: Program = program("blkid", "util-linux");
 pub const CP: Program = program("cp", "coreutils");
+pub const DMESG: Program = program("dmesg", "util-linux");
 pub const EXPORTFS: Program = program("exportfs", "nfs-kernel-server (Debian, Ubuntu) or nfs-utils");
 pub const JOURNALCTL: Program = program("journalctl", "systemd");
 pub const MDADM: Program = program("mdadm", "mdadm");
+pub const FABRIC_MANAGER: Program = program("nv-fabricmanager", "nvidia-fabricmanager, at the driver's version");
 pub const MKFS_EXT4: Program = program("mkfs.ext4", "e2fsprogs");
 pub const MKFS_XFS: Program = program("mkfs.xfs", "xfsprogs");
+pub const MODINFO: Program = program("modinfo", "kmod");
 pub const MODPROBE: Program = program("modprobe", "kmod");
 pub const MOUNT: Program = program("mount", "mount (Debian, Ubuntu) or util-linux");
+pub const MOUNT_EFS: Program = program("mount.efs", "amazon-efs-utils");
+pub const MOUNT_LUSTRE: Program = program("mount.lustre", "lustre-client");
+pub const MOUNT_NFS: Program = program("mount.nfs", "nfs-common (Debian, Ubuntu) or nfs-utils");
+pub const MUNGED: Program = program("munged", "munge");
+pub const NFT: Program = program("nft", "nftables");
+pub const NVIDIA_SMI: Program = program("nvidia-smi", "of NVIDIA's driver");
 pub const SCONTROL: Program = program("scontrol", "slurm-client (Debian, Ubuntu) or slurm");
 pub const SLURMCTLD: Program = program("slurmctld", "slurmctld (Debian, Ubuntu) or slurm-slurmctld");
 pub const SLURMD: Program = program("slurmd", "slurmd (Debian, Ubuntu) or slurm-slurmd");

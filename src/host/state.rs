@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use sha2::{Digest, Sha256};
+
 use super::blocking;
 use super::files::{self, Snapshot};
-use crate::failure::{Cause, Failure, IoContext, Result};
+use crate::failure::{Cause, Failure, Result};
 use crate::ids::InstanceId;
 
 pub const DIRECTORY: &str = "/var/lib/pcboot";
@@ -26,9 +28,12 @@ struct Stored<T> {
 }
 
 pub async fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    let Some(bytes) = Snapshot::take(path).await?.content else { return Ok(None) };
-    let problem = match serde_json::from_slice::<Stored<T>>(&bytes) {
-        Ok(stored) if stored.format == FORMAT => return Ok(Some(stored.value)),
+    Snapshot::take(path).await?.content.map(|bytes| decode(path, &bytes)).transpose()
+}
+
+pub fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
+    let problem = match serde_json::from_slice::<Stored<T>>(bytes) {
+        Ok(stored) if stored.format == FORMAT => return Ok(stored.value),
         Ok(stored) => format!("it has format {}, from a newer pcboot", stored.format),
         Err(error) => error.to_string(),
     };
@@ -36,9 +41,17 @@ pub async fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
         .fix("install the newest pcboot, or move the file away."))
 }
 
+pub fn encode<T: Serialize>(value: &T) -> Vec<u8> {
+    serde_json::to_vec_pretty(&Stored { format: FORMAT, value }).expect("state has string keys")
+}
+
+/// Stands for a secret, or for something long, in a state file.
+pub fn digest(bytes: impl AsRef<[u8]>) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 pub async fn save<T: Serialize>(path: &Path, value: &T) -> Result<()> {
-    let bytes = serde_json::to_vec_pretty(&Stored { format: FORMAT, value }).while_trying("write", path)?;
-    let path = path.to_owned();
+    let (path, bytes) = (path.to_owned(), encode(value));
     blocking(move || files::write(&path, &bytes, 0o644)).await
 }
 

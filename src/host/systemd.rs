@@ -17,32 +17,51 @@ pub struct Unit {
     /// Not running and not about to.
     pub stopped: bool,
     pub needs_enabling: bool,
+    /// Its files have changed since systemd read them, as when a run was killed before it could reload.
+    pub needs_reload: bool,
 }
 
 impl Unit {
     pub async fn observe(name: &'static str) -> Result<Self> {
-        let shown = systemctl(["show", "--property=ActiveState,UnitFileState", name]).run().await?;
+        let shown = systemctl(["show", "--property=ActiveState,UnitFileState,NeedDaemonReload", name]).run().await?;
         let has = |property: &str| shown.lines().any(|line| line == property);
         Ok(Self {
             name,
             active: has("ActiveState=active"),
             stopped: has("ActiveState=inactive") || has("ActiveState=failed"),
-            needs_enabling: has("UnitFileState=disabled"),
+            needs_reload: has("NeedDaemonReload=yes"),
+            // The state is empty for a unit whose file is still to be written.
+            needs_enabling: has("UnitFileState=disabled") || has("UnitFileState="),
         })
     }
 }
 
-/// A failure that carries the unit's last log lines, since systemctl itself only points at them.
+/// The unit's last log lines.
+pub async fn journal(unit: &str) -> String {
+    let command = Command::new(JOURNALCTL).args(["--boot", "--lines=12", "--output=cat", "--unit", unit]);
+    tail(&command.run().await.unwrap_or_default())
+}
+
+/// A failure that carries the unit's log, since systemctl itself only points at it.
 pub async fn failure(unit: &str, message: impl Into<String>) -> Failure {
-    let journal = Command::new(JOURNALCTL).args(["--boot", "--lines=12", "--output=cat", "--unit", unit]).run().await;
     Failure::new(Cause::ServiceFailed, message)
-        .detail(tail(&journal.unwrap_or_default()))
+        .detail(journal(unit).await)
         .fix(format!("see `journalctl -u {unit}`, then run again."))
+}
+
+/// Where pcboot keeps a unit of its own.
+pub fn unit_file(unit: &str) -> PathBuf {
+    Path::new("/etc/systemd/system").join(unit)
+}
+
+/// A command line for a unit that calls this very program.
+pub fn call_pcboot(arguments: &str) -> String {
+    format!("{} {arguments}", quote(std::env::current_exe().unwrap_or("/usr/bin/pcboot".into()).display()))
 }
 
 /// Where pcboot keeps its additions to a unit.
 pub fn drop_in(unit: &str) -> PathBuf {
-    Path::new("/etc/systemd/system").join(format!("{unit}.d/pcboot.conf"))
+    unit_file(&format!("{unit}.d/pcboot.conf"))
 }
 
 /// One section of a unit file, or nothing if it has no lines.

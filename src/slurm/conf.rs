@@ -48,11 +48,15 @@ pub(super) struct Entry {
 type Reader<'a> = &'a mut dyn FnMut(PathBuf) -> Result<Snapshot>;
 
 impl Conf {
-    /// `None` if there is no such file.
-    pub async fn load(path: PathBuf) -> Result<Option<Self>> {
+    /// `None` if there is no such file. The include `generated` reads as empty until it is written.
+    pub async fn load(path: PathBuf, generated: PathBuf) -> Result<Option<Self>> {
         blocking(move || {
             let main = Snapshot::read(path)?;
-            main.content.is_some().then(|| Self::parse(main, &mut Snapshot::read)).transpose()
+            let mut read = |path: PathBuf| {
+                let unwritten = (path == generated).then(Vec::new);
+                Snapshot::read(path).map(|file| Snapshot { content: file.content.or(unwritten), ..file })
+            };
+            main.content.is_some().then(|| Self::parse(main, &mut read)).transpose()
         })
         .await
     }
@@ -99,10 +103,25 @@ impl Conf {
         self.entries.iter().rev().find_map(|entry| entry.statement.get(key))
     }
 
-    /// The value of `name=value` in a setting that is a list of options.
-    pub fn option(&self, key: &str, name: &str) -> Option<&str> {
-        let mut options = self.get(key)?.split(',').filter_map(|option| option.split_once('='));
+    /// Whether any file but this one has the setting.
+    pub fn sets_outside(&self, key: &str, file: &Path) -> bool {
+        self.entries.iter().any(|entry| entry.statement.get(key).is_some() && self.files[entry.file].path != file)
+    }
+
+    /// One of `SlurmctldParameters`: its value, or nothing for a flag.
+    pub fn controller_option(&self, name: &str) -> Option<&str> {
+        let mut options =
+            self.get("slurmctldparameters")?.split(',').map(|option| option.split_once('=').unwrap_or((option, "")));
         options.find(|(option, _)| option.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    }
+
+    pub fn node_reg_mem_percent(&self) -> Option<u64> {
+        self.controller_option("node_reg_mem_percent")?.parse().ok()
+    }
+
+    /// A port setting, or the first of its range.
+    pub fn port(&self, key: &str) -> Option<u16> {
+        self.get(key)?.split('-').next()?.parse().ok()
     }
 
     pub(super) fn mistake(&self, entry: usize, problem: &str) -> Failure {
@@ -116,5 +135,5 @@ impl Conf {
 
 pub fn missing(path: &Path) -> Failure {
     Failure::new(Cause::SlurmConf, format!("{} does not exist.", path.display()))
-        .fix("put a slurm.conf there, or set `slurm.conf` to where it is.")
+        .fix("set `slurm.queues` to have pcboot write one, or `slurm.conf` to where yours is.")
 }

@@ -1,6 +1,7 @@
 //! The running controller, through scontrol.
 
-use std::path::PathBuf;
+use std::net::SocketAddr;
+use std::path::Path;
 
 use super::conf::Conf;
 use super::memory::Tolerance;
@@ -14,6 +15,9 @@ use crate::host::systemd::{self, Unit};
 use crate::ids::Mib;
 
 pub const UNIT: &str = "slurmctld.service";
+pub const DEFAULT_PORT: u16 = 6817;
+/// Starts every reason that pcboot gives a node, so that it can tell them from an administrator's.
+pub const OUR_REASON: &str = "pcboot:";
 
 /// A release's year and month.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,7 +46,11 @@ impl Version {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Node {
     pub name: String,
+    pub address: String,
     pub memory: Option<Mib>,
+    pub cpus: Option<u32>,
+    /// In seconds since 1970, by the node's own clock.
+    pub slurmd_started: Option<i64>,
     /// The base state and its flags, such as `IDLE` and `DRAIN`.
     pub states: Vec<String>,
     pub reason: String,
@@ -51,6 +59,15 @@ pub struct Node {
 impl Node {
     pub fn is(&self, state: &str) -> bool {
         self.states.iter().any(|own| own == state)
+    }
+
+    /// Whether an administrator took it out of service, and not pcboot or Slurm.
+    pub fn is_held(&self) -> bool {
+        let automatic =
+            [OUR_REASON, "Low ", "Not responding", "Node unexpectedly rebooted", "ResumeTimeout", "NO NETWORK ADDRESS"];
+        // An administrator has to give a reason. Slurm itself forgets one when a node that was off registers.
+        let by_hand = !self.reason.is_empty() && !automatic.iter().any(|start| self.reason.starts_with(start));
+        (self.is("DRAIN") || self.is("DOWN")) && by_hand
     }
 
     /// Whether Slurm took the node out of service for reporting too little memory.
@@ -77,6 +94,9 @@ fn parse_nodes(text: &str) -> Vec<Node> {
             Some(("Comment" | "Extra" | "OS", _)) => {}
             _ => line.split_whitespace().filter_map(|word| word.split_once('=')).for_each(|(key, value)| match key {
                 "NodeName" => node.name = value.into(),
+                "NodeAddr" => node.address = value.into(),
+                "CPUTot" => node.cpus = value.parse().ok(),
+                "SlurmdStartTime" => node.slurmd_started = value.parse().ok(),
                 "RealMemory" => node.memory = value.parse().ok().map(Mib),
                 "State" => node.states = value.split('+').map(str::to_owned).collect(),
                 _ => {}
@@ -88,18 +108,27 @@ fn parse_nodes(text: &str) -> Vec<Node> {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Controller {
-    conf: PathBuf,
-    port: u16,
+    /// Tells Slurm's programs where their configuration is.
+    pub env: (&'static str, String),
+    pub port: u16,
 }
 
 impl Controller {
     pub fn new(conf: &Conf) -> Self {
-        let port = conf.get("slurmctldport").and_then(|ports| ports.split('-').next()?.parse().ok());
-        Self { conf: conf.path().into(), port: port.unwrap_or(6817) }
+        Self::with_file(conf.path(), conf.port("slurmctldport").unwrap_or(DEFAULT_PORT))
+    }
+
+    pub fn with_file(conf: &Path, port: u16) -> Self {
+        Self { env: ("SLURM_CONF", conf.display().to_string()), port }
+    }
+
+    /// One that hands out its own configuration.
+    pub fn configless(address: SocketAddr) -> Self {
+        Self { env: ("SLURM_CONF_SERVER", address.to_string()), port: address.port() }
     }
 
     pub fn scontrol<T: std::fmt::Display>(&self, args: impl IntoIterator<Item = T>) -> Command {
-        Command::new(SCONTROL).env("SLURM_CONF", self.conf.display()).args(args)
+        Command::new(SCONTROL).env(self.env.0, &self.env.1).env("SLURM_TIME_FORMAT", "%s").args(args)
     }
 
     /// Whether it listens on this machine. scontrol would take nine seconds to say no.
@@ -128,6 +157,28 @@ impl Controller {
             }
             pace.pause().await;
         }
+    }
+
+    /// Whether it is running with other files than those on disk.
+    pub async fn is_outdated(&self) -> Result<bool> {
+        let settings = self.scontrol(["show", "config"]).run().await?;
+        Ok(settings.lines().any(|line| line.starts_with("HASH_VAL") && line.contains("Different")))
+    }
+
+    /// `None` if it does not know the name.
+    pub async fn node(&self, name: &str) -> Result<Option<Node>> {
+        match self.scontrol(["--all", "show", "node", name]).run().await {
+            Err(failure) if failure.details.iter().any(|line| line.contains("not found")) => Ok(None),
+            shown => Ok(parse_nodes(&shown?).pop()),
+        }
+    }
+
+    /// Changes nodes, in batches that fit a command line.
+    pub async fn update(&self, names: &[String], changes: &[&str]) -> Result<()> {
+        for batch in names.chunks(1000) {
+            self.scontrol(["update", &format!("NodeName={}", batch.join(","))]).args(changes).run().await?;
+        }
+        Ok(())
     }
 
     pub async fn nodes(&self) -> Result<Vec<Node>> {

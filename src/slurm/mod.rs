@@ -4,5 +4,7 @@ pub mod conf;
 pub mod control;
 pub mod foreign;
 pub mod memory;
+pub mod own;
+pub mod queues;
 pub mod reports;
 mod syntax;

@@ -1,10 +1,11 @@
 //! What nodes have measured: one file of `slurmd -C` output for each. Reports are data, never configuration.
 
 use std::collections::HashMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::failure::{Cause, Failure, IoContext, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::failure::{Cause, Failure, Result};
 use crate::host::command::Command;
 use crate::host::programs::SLURMD;
 use crate::host::{blocking, files};
@@ -18,6 +19,20 @@ const PLAUSIBLE: std::ops::RangeInclusive<u64> = 64..=(64 << 20);
 pub struct Report {
     pub memory: Mib,
     pub instance_type: Option<InstanceType>,
+    pub topology: Option<Topology>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Topology {
+    pub sockets: u32,
+    pub cores_per_socket: u32,
+    pub threads_per_core: u32,
+}
+
+impl Topology {
+    pub fn cores(self) -> u32 {
+        self.sockets * self.cores_per_socket
+    }
 }
 
 impl Report {
@@ -32,16 +47,30 @@ impl Report {
             [value] => value.parse().ok().filter(|mib| PLAUSIBLE.contains(mib)),
             _ => return Err("it has more than one RealMemory"),
         };
+        let count =
+            |key| values(key).next().and_then(|text| text.parse::<u32>().ok()).filter(|n| (1..=1024).contains(n));
+        let topology = || {
+            let sockets = count("Boards").unwrap_or(1) * count("SocketsPerBoard")?;
+            Some(Topology {
+                sockets,
+                cores_per_socket: count("CoresPerSocket")?,
+                threads_per_core: count("ThreadsPerCore")?,
+            })
+        };
         Ok(Self {
+            topology: topology(),
             memory: Mib(memory.ok_or("its RealMemory is not a plausible number of MiB")?),
             instance_type: values("InstanceType").next().and_then(|name| name.parse().ok()),
         })
     }
 
-    /// This machine's own report.
-    pub async fn measure() -> Result<Self> {
-        let text = Command::new(SLURMD).arg("-C").run().await?;
-        Self::parse(&text).map_err(|why| {
+    /// This machine's own report, and its text. The uptime is left out, so that the text stays the same.
+    pub async fn measure(instance_type: Option<&str>) -> Result<(Self, String)> {
+        let output = Command::new(SLURMD).arg("-C").run().await?;
+        let lines = output.lines().filter(|line| !line.starts_with("UpTime=")).map(str::to_owned);
+        let text: String =
+            lines.chain(instance_type.map(|name| format!("InstanceType={name}"))).map(|line| line + "\n").collect();
+        Self::parse(&text).map(|report| (report, text.clone())).map_err(|why| {
             Failure::new(Cause::CommandFailed, format!("cannot use the output of `slurmd -C`: {why}.")).detail(&text)
         })
     }
@@ -54,11 +83,7 @@ pub struct Reports(pub HashMap<String, std::result::Result<Report, String>>);
 impl Reports {
     pub async fn read(directory: PathBuf) -> Result<Self> {
         blocking(move || {
-            let entries = files::if_exists(fs::read_dir(&directory)).while_trying("read", &directory)?;
-            let names =
-                entries.into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok());
-            // A name that starts with a dot is a report still being written.
-            let reports = names.filter(|name| !name.starts_with('.')).map(|name| {
+            let reports = files::names_in(&directory)?.into_iter().map(|name| {
                 let report = read_one(&directory.join(&name));
                 (name, report)
             });
@@ -80,6 +105,7 @@ fn read_one(path: &Path) -> std::result::Result<Report, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::fs;
 
     #[test]
     fn every_version_of_slurmd_is_understood() {

@@ -1,9 +1,10 @@
-//! `discover`: which instance this is, and whether the config fits its disks.
+//! `discover` on a head: which instance this is, and whether the config fits its disks.
 
 use std::convert::Infallible;
 
 use super::{Plan, Step};
 use crate::aws::ec2::Ec2;
+use crate::aws::imds::Imds;
 use crate::config::Storage;
 use crate::failure::{Cause, Failure, Result};
 use crate::host::programs::Program;
@@ -12,6 +13,13 @@ use crate::storage::inventory::{Disk, Inventory};
 pub struct Discover {
     pub storage: Vec<Storage>,
     pub ec2: Ec2,
+}
+
+/// Fetches the instance's identity, and says what it is.
+pub(super) async fn introduce(imds: &Imds) -> Result<()> {
+    let identity = imds.identity().await?;
+    tracing::info!("{}, {}, in {}", identity.instance_id, identity.instance_type, identity.availability_zone);
+    Ok(())
 }
 
 impl Step for Discover {
@@ -23,8 +31,7 @@ impl Step for Discover {
     }
 
     async fn observe(&self) -> Result<Inventory> {
-        let identity = self.ec2.session.imds.identity().await?;
-        tracing::info!("{}, {}, in {}", identity.instance_id, identity.instance_type, identity.availability_zone);
+        introduce(&self.ec2.session.imds).await?;
         if self.storage.iter().all(|entry| entry.volumes().is_empty()) {
             return Ok(Inventory::default());
         }

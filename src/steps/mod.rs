@@ -3,14 +3,24 @@
 pub mod attach;
 mod change;
 pub mod discover;
+pub mod gpu;
+pub mod hooks;
+pub mod identity;
+pub mod imds;
+pub mod join;
 pub mod mount;
+pub mod munge;
 pub mod nfs;
 mod plan;
 pub mod raid;
 pub mod realmemory;
+pub mod report;
+pub mod scratch;
+mod slurm_files;
 pub mod slurmctld;
+pub mod slurmd;
 
-pub use plan::{Description, Plan};
+pub use plan::{Description, Lane, Plan, skipped};
 
 use crate::failure::{Cause, Failure, Result};
 use crate::host::programs::Program;
@@ -48,6 +58,6 @@ impl Action for std::convert::Infallible {
 
 /// Only a dry run should plan for disks that are not there: in a real run, the steps before have provided them.
 fn detached(path: &str) -> Failure {
-    Failure::new(Cause::DiskChanged, format!("a disk of {path} has gone since the step before; nothing was written."))
+    Failure::new(Cause::DiskChanged, format!("a disk of {path} is not there; nothing was written."))
         .fix("find what is detaching volumes, then run again.")
 }

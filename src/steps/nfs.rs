@@ -1,23 +1,26 @@
-//! `nfs`: the head's storage is exported to the cluster.
+//! `nfs`: the head's storage and its cluster directory are exported, and its config is published.
+
+use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 
-use super::change::Change;
+use super::change::{Change, Managed, wraps_change};
 use super::{Action, Description, Plan, Step};
 use crate::aws::imds::Imds;
-use crate::config::Storage;
+use crate::cluster;
+use crate::config::{Config, Storage};
 use crate::failure::{Cause, Failure, Result};
 use crate::host::command::Command;
 use crate::host::files::Snapshot;
 use crate::host::programs::{EXPORTFS, Program, SYSTEMCTL};
-use crate::host::systemd::{self, Unit};
+use crate::host::systemd;
 use crate::storage::exports::{self, Share};
 
 const UNIT: &str = "nfs-server.service";
 
 pub struct Nfs {
-    /// `None` leaves exports alone.
-    pub storage: Option<Vec<Storage>>,
+    /// The config as the nodes get it.
+    pub published: Config,
     pub imds: Imds,
 }
 
@@ -25,8 +28,8 @@ pub struct Facts {
     networks: Vec<IpNet>,
     file: Snapshot,
     live_table: Snapshot,
-    drop_in: Snapshot,
-    server: Unit,
+    server: Managed,
+    config: Snapshot,
 }
 
 pub enum NfsAction {
@@ -34,28 +37,40 @@ pub enum NfsAction {
     /// Starts or reloads the server, and checks that it serves these.
     Serve(Change, Vec<Share>),
 }
+wraps_change!(NfsAction);
 
 impl Nfs {
     fn exported(&self) -> impl Iterator<Item = &Storage> {
-        self.storage.iter().flatten().filter(|entry| entry.export().is_some())
+        self.published.storage().iter().filter(|entry| entry.export().is_some())
     }
 
-    /// The volume that an entry's files are on, if they are not on the root disk.
-    fn volume_under(&self, entry: &Storage) -> Option<&Storage> {
-        let volumes = self.storage.iter().flatten().filter(|other| !other.volumes().is_empty());
-        volumes.filter(|other| entry.path.as_path().starts_with(&other.path.value)).max_by_key(|other| other.path.len())
+    /// The path of the volume that an entry's files are on, if they are not on the root disk.
+    fn volume_under(&self, entry: &Storage) -> Option<&str> {
+        let volumes = self.published.storage().iter().filter(|other| !other.volumes().is_empty());
+        volumes
+            .map(|other| &**other.path)
+            .filter(|path| entry.path.as_path().starts_with(path))
+            .max_by_key(|path| path.len())
     }
 
-    fn shares(&self, networks: &[IpNet]) -> Vec<Share> {
+    fn shares(&self, networks: &[IpNet], file: &Snapshot) -> Vec<Share> {
+        let vpc = || networks.iter().map(ToString::to_string).collect();
         let share = |entry: &Storage| {
             let export = entry.export()?;
-            let clients = match export.clients {
-                Some(clients) => clients.iter().map(ToString::to_string).collect(),
-                None => networks.iter().map(ToString::to_string).collect(),
-            };
+            let clients = export.clients.map_or_else(vpc, |clients| clients.iter().map(ToString::to_string).collect());
             Some(Share::new(&entry.path, clients, export.read_only, export.root_squash, !entry.volumes().is_empty()))
         };
-        self.exported().filter_map(share).collect()
+        let mut shares: Vec<_> = match self.published.storage {
+            Some(_) => self.exported().filter_map(share).collect(),
+            None => {
+                exports::shares(&file.text()).into_iter().filter(|share| share.path != cluster::DIRECTORY).collect()
+            }
+        };
+        if self.published.shares_cluster_directory() {
+            let share = Share::new(cluster::DIRECTORY, vpc(), false, true, self.published.state_dir.is_some());
+            shares.push(share.with_root_as(cluster::NODES_ID));
+        }
+        shares
     }
 }
 
@@ -64,52 +79,57 @@ impl Step for Nfs {
     type Action = NfsAction;
 
     fn programs(&self) -> Vec<Program> {
-        if self.exported().next().is_some() { vec![EXPORTFS, SYSTEMCTL] } else { Vec::new() }
+        if self.published.shares_cluster_directory() { vec![EXPORTFS, SYSTEMCTL] } else { Vec::new() }
     }
 
     async fn observe(&self) -> Result<Option<Facts>> {
-        if self.storage.is_none() {
-            return Ok(None);
-        }
-        let (file, live_table, drop_in) = tokio::try_join!(
-            Snapshot::take(exports::PATH),
-            Snapshot::take(exports::LIVE_TABLE),
-            Snapshot::take(systemd::drop_in(UNIT))
-        )?;
+        let (file, live_table) = tokio::try_join!(Snapshot::take(exports::PATH), Snapshot::take(exports::LIVE_TABLE))?;
         let never_used = file.content.is_none() && exports::out_of_date(&live_table.text(), &[]).is_none();
-        if never_used && self.exported().next().is_none() {
+        if !self.published.shares_cluster_directory() && (never_used || self.published.storage.is_none()) {
             return Ok(None);
         }
-        let (networks, server) = tokio::try_join!(self.imds.vpc_networks(), Unit::observe(UNIT))?;
-        Ok(Some(Facts { networks, file, live_table, drop_in, server }))
+        let (networks, server, config) = tokio::try_join!(
+            self.imds.vpc_networks(),
+            Managed::extended(UNIT),
+            Snapshot::take(cluster::path(cluster::CONFIG))
+        )?;
+        Ok(Some(Facts { networks, file, live_table, server, config }))
     }
 
     fn plan(&self, facts: Option<Facts>) -> Result<Plan<NfsAction>> {
         let mut plan = Plan::default();
-        let Some(Facts { networks, file, live_table, drop_in, server }) = facts else { return Ok(plan) };
-        let shares = self.shares(&networks);
+        let Some(Facts { networks, file, live_table, server, config }) = facts else { return Ok(plan) };
+        let shares = self.shares(&networks, &file);
         // After the mounts, so that no client is told its handles are stale. Not requiring them, so that one missing
         // volume does not take the other exports down.
-        let mounts: std::collections::BTreeSet<_> =
-            self.exported().filter_map(|entry| self.volume_under(entry)).map(|entry| &**entry.path).collect();
-        let ordering = drop_in
-            .edit(systemd::section("Unit", mounts.iter().map(|path| format!("After={}", systemd::mount_unit(path)))));
+        let mut mounts: BTreeSet<_> = self.exported().filter_map(|entry| self.volume_under(entry)).collect();
+        mounts.extend(self.published.state_dir.as_ref().map(|_| cluster::DIRECTORY));
+        let ordering = match self.published.storage {
+            Some(_) => {
+                systemd::section("Unit", mounts.iter().map(|path| format!("After={}", systemd::mount_unit(path))))
+            }
+            None => server.file.text().into(),
+        };
+        let install = if shares.is_empty() {
+            Vec::from_iter(server.file.edit(ordering).map(Change::Edit))
+        } else {
+            server.install(ordering)
+        };
         let edit = file.edit(exports::render(&shares));
         let stale = edit.is_some() || exports::out_of_date(&live_table.text(), &shares).is_some();
         // Never a restart: that would stall every client for the grace period.
-        let serve = match server.active {
+        let serve = match server.unit.active {
             true => stale.then(|| Change::Run(Command::new(EXPORTFS).arg("-r"))),
-            false => Change::start(&server).filter(|_| !shares.is_empty()),
+            false => Change::start(&server.unit).filter(|_| !shares.is_empty()),
         };
-        let enable = Change::enable(&[&server], ordering.is_some()).filter(|_| !shares.is_empty());
-        let serving = edit
-            .map(|edit| NfsAction::Change(Change::Edit(edit)))
-            .into_iter()
-            .chain(serve.map(|how| NfsAction::Serve(how, shares)));
-        plan.together([
-            serving.collect(),
-            ordering.map(Change::Edit).into_iter().chain(enable).map(NfsAction::Change).collect(),
-        ]);
+        let serving = edit.map(NfsAction::from).into_iter().chain(serve.map(|how| NfsAction::Serve(how, shares)));
+        plan.together([serving.collect::<Vec<_>>(), install.into_iter().map(NfsAction::Change).collect()]);
+        // Last, so that whatever a node reads in it is already exported.
+        let text = format!("{:#}\n", serde_json::json!(self.published)).into_bytes();
+        plan.then(
+            (self.published.shares_cluster_directory() && config.bytes() != text)
+                .then_some(Change::Publish(cluster::CONFIG, text)),
+        );
         Ok(plan)
     }
 

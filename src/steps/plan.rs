@@ -2,6 +2,9 @@
 
 use serde::Serialize;
 
+use crate::config::Storage;
+use crate::failure::{Failure, Result};
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Description {
     pub summary: String,
@@ -20,10 +23,32 @@ impl Description {
     }
 }
 
-/// Phases run one after another. A phase's lanes run at once, and a lane's actions in order.
-#[derive(Debug, PartialEq)]
+/// Actions that run in order.
+pub struct Lane<A> {
+    pub actions: Vec<A>,
+    /// The path of the optional entry that they serve. Their failure is then a warning.
+    pub optional: Option<String>,
+}
+
+impl<A> Lane<A> {
+    pub fn for_entry(entry: &Storage, actions: impl IntoIterator<Item = A>) -> Self {
+        Self { actions: actions.into_iter().collect(), optional: entry.optional.then(|| entry.path.to_string()) }
+    }
+}
+
+impl<A> From<Vec<A>> for Lane<A> {
+    fn from(actions: Vec<A>) -> Self {
+        Self { actions, optional: None }
+    }
+}
+
+pub fn skipped(path: &str, failure: &Failure) -> String {
+    format!("the optional {path} is skipped [{}]: {}", failure.cause.name(), failure.message)
+}
+
+/// Phases run one after another, and a phase's lanes run at once.
 pub struct Plan<A> {
-    pub phases: Vec<Vec<Vec<A>>>,
+    pub phases: Vec<Vec<Lane<A>>>,
     pub warnings: Vec<String>,
 }
 
@@ -34,22 +59,41 @@ impl<A> Default for Plan<A> {
 }
 
 impl<A> Plan<A> {
+    /// A plan whose actions run in order.
+    pub fn of(actions: impl IntoIterator<Item = impl Into<A>>) -> Self {
+        let mut plan = Self::default();
+        plan.then(actions);
+        plan
+    }
+
     /// Adds a phase whose actions run in order.
-    pub fn then(&mut self, actions: impl IntoIterator<Item = A>) {
-        self.together([actions.into_iter().collect()]);
+    pub fn then(&mut self, actions: impl IntoIterator<Item = impl Into<A>>) {
+        self.together([actions.into_iter().map(Into::into).collect::<Vec<_>>()]);
     }
 
     /// Adds a phase whose lanes run at once.
-    pub fn together(&mut self, lanes: impl IntoIterator<Item = Vec<A>>) {
-        self.phases.push(lanes.into_iter().collect());
+    pub fn together(&mut self, lanes: impl IntoIterator<Item = impl Into<Lane<A>>>) {
+        self.phases.push(lanes.into_iter().map(Into::into).collect());
+    }
+
+    /// Turns an optional entry's failure into a warning.
+    pub fn tolerate<T>(&mut self, entry: &Storage, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(failure) if entry.optional => {
+                self.warnings.push(skipped(&entry.path, &failure));
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
     }
 
     pub fn actions(&self) -> impl Iterator<Item = &A> {
-        self.phases.iter().flatten().flatten()
+        self.phases.iter().flatten().flat_map(|lane| &lane.actions)
     }
 
     pub fn map<B>(self, convert: impl Fn(A) -> B) -> Plan<B> {
-        let lane = |lane: Vec<A>| lane.into_iter().map(&convert).collect();
+        let lane =
+            |lane: Lane<A>| Lane { actions: lane.actions.into_iter().map(&convert).collect(), optional: lane.optional };
         let phases = self.phases.into_iter().map(|phase| phase.into_iter().map(lane).collect()).collect();
         Plan { phases, warnings: self.warnings }
     }

@@ -28,6 +28,12 @@ impl Share {
         let options = [access, "sync", root].into_iter().chain(scope.iter().copied()).map(str::to_owned);
         Self { path: path.into(), clients, options: options.chain([fsid(path)]).collect() }
     }
+
+    /// Gives clients' root an identity of its own, which no one on the server has.
+    pub fn with_root_as(mut self, id: u32) -> Self {
+        self.options.extend([format!("anonuid={id}"), format!("anongid={id}")]);
+        self
+    }
 }
 
 /// Clients' file handles contain this. It depends on the path alone, so that they outlive device numbers, reboots
@@ -45,25 +51,35 @@ pub fn render(shares: &[Share]) -> String {
     shares.iter().map(line).collect()
 }
 
+/// The shares of an exports file or table, taking each line's options from its first client.
+pub fn shares(table: &str) -> Vec<Share> {
+    let share = |line: &str| {
+        let mut fields = line.split_ascii_whitespace();
+        let path = fields.next().filter(|path| !path.starts_with('#')).map(unescape)?;
+        let (clients, options): (Vec<_>, Vec<_>) =
+            fields.filter_map(|field| field.strip_suffix(')')?.split_once('(')).unzip();
+        let clients = clients.into_iter().map(str::to_owned).collect();
+        Some(Share { path, clients, options: options.first()?.split(',').map(str::to_owned).collect() })
+    };
+    table.lines().filter_map(share).collect()
+}
+
 /// Options by path and client.
-fn parse(table: &str) -> BTreeMap<(String, String), BTreeSet<&str>> {
-    let mut entries = BTreeMap::new();
-    for mut fields in table.lines().map(str::split_ascii_whitespace) {
-        let Some(path) = fields.next().filter(|path| !path.starts_with('#')).map(unescape) else { continue };
-        for (client, options) in fields.filter_map(|field| field.strip_suffix(')')?.split_once('(')) {
-            entries.insert((path.clone(), client.to_ascii_lowercase()), options.split(',').collect());
-        }
-    }
+fn by_client(shares: &[Share]) -> BTreeMap<(&str, String), BTreeSet<&str>> {
+    let entries =
+        shares.iter().flat_map(|share| share.clients.iter().map(move |client| (share, client.to_ascii_lowercase())));
     entries
+        .map(|(share, client)| ((share.path.as_str(), client), share.options.iter().map(String::as_str).collect()))
+        .collect()
 }
 
 /// A path that the live table serves otherwise than `shares` say, or still serves for pcboot when they do not.
 pub fn out_of_date(live_table: &str, shares: &[Share]) -> Option<String> {
-    let rendered = render(shares);
-    let (live, wanted) = (parse(live_table), parse(&rendered));
+    let served = self::shares(live_table);
+    let (live, wanted) = (by_client(&served), by_client(shares));
     let missing = wanted.iter().find(|(key, options)| live.get(*key).is_none_or(|live| !options.is_subset(live)));
-    let stale = || live.iter().find(|(key, options)| options.contains(&*fsid(&key.0)) && !wanted.contains_key(*key));
-    missing.or_else(stale).map(|((path, _), _)| path.clone())
+    let stale = || live.iter().find(|(key, options)| options.contains(&*fsid(key.0)) && !wanted.contains_key(*key));
+    missing.or_else(stale).map(|((path, _), _)| path.to_string())
 }
 
 #[cfg(test)]
@@ -87,8 +103,7 @@ mod tests {
         fn a_table_is_up_to_date_exactly_when_it_holds_our_shares(served in shares(), wanted in shares()) {
             let table = format!("/theirs\t*(rw,fsid=1)\n{}", render(&served));
             prop_assert_eq!(out_of_date(&table, &wanted).is_none(), served == wanted);
-            let clients: usize = served.iter().map(|share| share.clients.len()).sum();
-            prop_assert_eq!(parse(&table).len(), clients + 1);
+            prop_assert_eq!(super::shares(&render(&served)), served);
         }
     }
 }

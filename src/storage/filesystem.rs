@@ -8,12 +8,15 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use crate::config::{Filesystem, Mode};
+use crate::config::{Filesystem, Mode, Source, Storage};
 use crate::failure::{Cause, Failure, IoContext, Result};
 use crate::host::command::Command;
 use crate::host::mounts::Mounts;
 use crate::host::programs::{CP, MKFS_EXT4, MKFS_XFS, MOUNT, Program, UMOUNT};
 use crate::host::{blocking, files};
+
+/// Marks instance store as pcboot's, where anyone's filesystem could be.
+pub const SCRATCH_LABEL: &str = "pcboot-tmp";
 
 pub fn maker(filesystem: Filesystem) -> Program {
     match filesystem {
@@ -24,9 +27,10 @@ pub fn maker(filesystem: Filesystem) -> Program {
 
 /// The command is forced, so it must only ever be given a device that is proven blank. Such a device needs no
 /// discard, and has no stale journal to zero.
-pub fn make(filesystem: Filesystem, uuid: &str, device: &str) -> Command {
-    let command = Command::new(maker(filesystem)).arg("-q");
-    match filesystem {
+pub fn make(entry: &Storage, uuid: &str, device: &str) -> Command {
+    let label = (entry.source() == Source::InstanceStore).then_some(["-L", SCRATCH_LABEL]);
+    let command = Command::new(maker(entry.filesystem())).arg("-q").args(label.into_iter().flatten());
+    match entry.filesystem() {
         Filesystem::Ext4 => command.args(["-F", "-U", uuid, "-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1"]),
         Filesystem::Xfs => command.args(["-f", "-K", "-m", &format!("uuid={uuid}")]),
     }

@@ -17,8 +17,12 @@ pub struct Line {
 impl Line {
     /// A line for a local disk. A missing one delays only what waits for it, and not for long.
     pub fn disk(source: String, path: &str, kind: &str, options: &str) -> Self {
-        let options = format!("{options},nofail,x-systemd.device-timeout=30s,{MARK}");
-        Self { source, path: path.into(), kind: kind.into(), options }
+        Self::new(source, path, kind, &format!("{options},x-systemd.device-timeout=30s"))
+    }
+
+    /// A line whose failure does not stop the machine from booting.
+    pub fn new(source: String, path: &str, kind: &str, options: &str) -> Self {
+        Self { source, path: path.into(), kind: kind.into(), options: format!("{options},nofail,{MARK}") }
     }
 
     fn parse(line: &str) -> Option<Self> {

@@ -25,6 +25,10 @@ const MARK: &str = " # pcboot";
 pub struct ArrayUuid(pub Uuid);
 
 impl ArrayUuid {
+    fn parse(text: &str) -> Option<Self> {
+        text.replace(':', "").parse().ok().map(Self)
+    }
+
     /// udev's link to the array, whatever number the kernel gave it.
     pub fn stable_path(self, partition: Option<u32>) -> String {
         format!("/dev/disk/by-id/md-uuid-{self}{}", partition.map(|n| format!("-part{n}")).unwrap_or_default())
@@ -44,6 +48,8 @@ pub struct Superblock {
     /// As mdadm names it, such as `raid0`.
     pub level: String,
     pub members: usize,
+    /// Without its home host.
+    pub name: String,
     /// The array has never been written to, as far as this member shows.
     pub unused: bool,
 }
@@ -56,9 +62,10 @@ impl Superblock {
         let value = |key: &str| output.stdout.lines().find_map(|line| line.strip_prefix(key));
         let superblock = || {
             Some(Self {
-                uuid: ArrayUuid(value("MD_UUID=")?.replace(':', "").parse().ok()?),
+                uuid: ArrayUuid::parse(value("MD_UUID=")?)?,
                 level: value("MD_LEVEL=")?.into(),
                 members: value("MD_DEVICES=")?.parse().ok()?,
+                name: value("MD_NAME=").and_then(|name| name.rsplit(':').next()).unwrap_or_default().into(),
                 unused: unused && value("MD_EVENTS=") == Some("0"),
             })
         };
@@ -160,6 +167,14 @@ pub fn create(device: &str, level: RaidLevel, uuid: &str, members: &[String], id
 
 pub fn assemble(device: &str, uuid: ArrayUuid, members: &[String]) -> Command {
     Command::new(MDADM).args(["--assemble", device, &format!("--uuid={uuid}"), "--run"]).args(members)
+}
+
+/// The array that pcboot's line in mdadm.conf gives for this device.
+pub fn recorded(content: &[u8], device: &str) -> Option<ArrayUuid> {
+    let prefix = format!("ARRAY {device} UUID=");
+    String::from_utf8_lossy(content)
+        .lines()
+        .find_map(|line| ArrayUuid::parse(line.strip_suffix(MARK)?.strip_prefix(&prefix)?))
 }
 
 /// mdadm.conf with a line for each device and UUID, except where someone else's line covers the array.

@@ -7,6 +7,7 @@ pub mod fstab;
 pub mod intent;
 pub mod inventory;
 pub mod md;
+pub mod network;
 pub mod nvme;
 pub mod point;
 pub mod probe;

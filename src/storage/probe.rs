@@ -30,6 +30,7 @@ pub struct Filesystem {
     pub kind: String,
     /// Not looked up for one that is mounted.
     pub uuid: Option<String>,
+    pub label: Option<String>,
     /// The device itself, or its one data partition.
     pub device: Device,
     pub partition: Option<u32>,
@@ -113,6 +114,7 @@ async fn filesystem(device: &Device, tags: &Tags, partition: Option<u32>) -> Con
         Some(kind @ ("ext2" | "ext3" | "ext4" | "xfs" | "btrfs")) => Content::Filesystem(Filesystem {
             kind: kind.into(),
             uuid: tags.get("UUID").map(str::to_owned),
+            label: tags.get("LABEL").map(str::to_owned),
             device: device.clone(),
             partition,
             unfinished: kind == "xfs" && xfs_in_progress(device.path()).await,

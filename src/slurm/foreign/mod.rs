@@ -6,8 +6,9 @@ mod marker;
 mod tests;
 
 use std::collections::HashMap;
+use std::path::Path;
 
-use super::conf::Conf;
+use super::conf::{Conf, Entry};
 use super::control::Version;
 use super::memory::{self, Choice, Estimate, Tolerance};
 use super::reports::{Report, Reports};
@@ -44,11 +45,15 @@ pub enum Verdict {
     Lower(Mib),
 }
 
-pub fn groups(conf: &Conf, version: Version) -> Result<Vec<Group>> {
-    let percent = conf.option("slurmctldparameters", "node_reg_mem_percent").and_then(|text| text.parse().ok());
+/// The groups in every file but `own`, which pcboot writes whole.
+pub fn groups(conf: &Conf, version: Version, own: &Path) -> Result<Vec<Group>> {
+    let percent = conf.node_reg_mem_percent();
     let previous: HashMap<_, _> = conf.entries.iter().flat_map(|entry| marker::choices(&entry.statement)).collect();
     let (mut groups, mut default, mut default_state, mut total) = (Vec::new(), None, None, 0);
-    for (entry, statement) in conf.entries.iter().map(|entry| &entry.statement).enumerate() {
+    for (entry, Entry { statement, file, .. }) in conf.entries.iter().enumerate() {
+        if conf.files[*file].path == own {
+            continue;
+        }
         let Some(label) = statement.node_names().filter(|_| !marker::is_ours(statement)) else { continue };
         let number = |text: &str| text.parse().map_err(|_| conf.mistake(entry, "RealMemory is not a number of MiB"));
         let given = statement.get("realmemory").map(number).transpose()?.map(|mib| (Mib(mib), entry)).or(default);

@@ -26,10 +26,10 @@ impl Files {
 
     /// One run of the step. Returns its warnings.
     fn run(&mut self, reported: &[(&str, u64)], estimate: Option<&Estimate>) -> Vec<String> {
-        let report = |memory: u64| Ok(Report { memory: Mib(memory), instance_type: None });
+        let report = |memory: u64| Ok(Report { memory: Mib(memory), instance_type: None, topology: None });
         let reports = Reports(reported.iter().map(|(name, memory)| (name.to_string(), report(*memory))).collect());
         let (conf, mut warnings) = (self.conf().unwrap(), Vec::new());
-        let groups = groups(&conf, Version(22, 5)).unwrap();
+        let groups = groups(&conf, Version(22, 5), Path::new("")).unwrap();
         let verdicts: Vec<_> = groups.iter().map(|g| (g, g.decide(&reports, estimate, &mut warnings))).collect();
         self.0.extend(edits(&conf, &verdicts).iter().map(|edit| (edit.path().into(), edit.result().text().into())));
         warnings
@@ -101,7 +101,10 @@ fn a_file_that_slurm_would_refuse_is_reported_at_its_line() {
         ("Include absent.conf\n", "", "the included file absent.conf does not exist"),
         ("Include nodes.conf\n", "Include nodes.conf\n", "its includes loop"),
     ] {
-        let failure = Files::new(main, included).conf().and_then(|conf| groups(&conf, Version(24, 11))).unwrap_err();
+        let failure = Files::new(main, included)
+            .conf()
+            .and_then(|conf| groups(&conf, Version(24, 11), Path::new("")))
+            .unwrap_err();
         assert!(failure.message.contains(expected), "{failure}");
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::{Action, Description, Plan, Step};
+use super::{Action, Description, Lane, Plan, Step};
 use crate::aws::ec2::{Ec2, Instance, Volume};
 use crate::aws::imds::Identity;
 use crate::aws::kms::{KeyState, Kms};
@@ -39,6 +39,8 @@ pub struct Facts {
     instance: Instance,
     volumes: Vec<Volume>,
     keys: HashMap<String, KeyState>,
+    /// Volumes that EC2 would not describe, or that another instance is keeping.
+    obstacles: HashMap<VolumeId, Failure>,
 }
 
 pub enum AttachAction {
@@ -95,6 +97,7 @@ impl Attach {
             let other = shared.and_then(|volume| Some((volume, refusals::other_holder(volume, instance_id)?)));
             return other.map_or(Ok(None), |(volume, holder)| Err(refusals::in_use(volume, holder)));
         }
+        facts.obstacles.get(id).cloned().map_or(Ok(()), Err)?;
         let volume = volume.ok_or_else(|| refusals::not_found(id, region))?;
         let key = volume.origin.key.as_ref().and_then(|key| facts.keys.get(key)).cloned().unwrap_or(KeyState::Unknown);
         refusals::check(volume, availability_zone, &key)?;
@@ -103,7 +106,7 @@ impl Attach {
 }
 
 impl Step for Attach {
-    type Facts = (Facts, Vec<Failure>);
+    type Facts = Facts;
     type Action = AttachAction;
 
     fn programs(&self) -> Vec<Program> {
@@ -119,10 +122,12 @@ impl Step for Attach {
         };
         let unmounted = |id: &&VolumeId| inventory.disk(id).is_none_or(|disk| disk.device.all_mounts().is_empty());
         let wanted: Vec<_> = self.managed().filter(unmounted).cloned().collect();
-        let (mut instance, mut volumes) = (Instance::default(), Vec::new());
+        let (mut instance, mut volumes, mut obstacles) = (Instance::default(), Vec::new(), HashMap::new());
         if wanted.iter().any(|id| inventory.disk(id).is_none()) {
-            (volumes, instance) =
-                tokio::try_join!(self.describe(&wanted), async { Ok(self.ec2.own_instance().await?) })?;
+            match tokio::try_join!(self.describe(&wanted), async { Ok(self.ec2.own_instance().await?) }) {
+                Ok(answers) => (volumes, instance) = answers,
+                Err(failure) => obstacles.extend(wanted.into_iter().map(|id| (id, Failure::clone(&failure)))),
+            }
         } else if !wanted.is_empty() {
             // Volumes attached at launch need no permission, but their origin is evidence about their contents.
             let answer = tokio::time::timeout(OPTIONAL_ANSWER, self.ec2.volumes(&wanted)).await;
@@ -133,14 +138,12 @@ impl Step for Attach {
         let keys = join_all(keys.iter().map(|key| async { (key.clone(), self.kms.key_state(key).await) }));
         let holders = join_all(absent.iter().map(|volume| self.check_holder(volume)));
         let (keys, holders) = tokio::join!(keys, holders);
-        let held = holders.into_iter().filter_map(Result::err).collect();
-        Ok((Facts { identity, inventory, instance, volumes, keys: keys.into_iter().collect() }, held))
+        obstacles
+            .extend(absent.iter().zip(holders).filter_map(|(volume, held)| Some((volume.id.clone(), held.err()?))));
+        Ok(Facts { identity, inventory, instance, volumes, keys: keys.into_iter().collect(), obstacles })
     }
 
-    fn plan(&self, (facts, held): Self::Facts) -> Result<Plan<AttachAction>> {
-        if let Some(failure) = held.into_iter().next() {
-            return Err(failure);
-        }
+    fn plan(&self, facts: Facts) -> Result<Plan<AttachAction>> {
         let own = |volume: &Volume| {
             let mut attachments = volume.attachments.iter();
             attachments.find(|a| a.instance == *facts.identity.instance_id && a.state.starts_with("attach")).cloned()
@@ -149,28 +152,32 @@ impl Step for Attach {
         facts.volumes.iter().filter_map(|v| Some((own(v)?, &v.id))).for_each(|(a, id)| taken.add(&a.device, id));
         let mut hands = taken.deal(self.managed().filter(|id| facts.inventory.disk(id).is_none()).count()).into_iter();
         let mut taken = Some(taken);
-        let mut lanes = Vec::new();
-        for (entry, id) in self.storage.iter().flat_map(|entry| entry.volumes().iter().map(move |id| (entry, id))) {
+        let mut decide = |entry: &Storage, id: &VolumeId| {
             if !entry.attaches() {
-                lanes.extend(facts.inventory.disk(id).is_none().then(|| AttachAction::Await(id.value.clone())));
-            } else if let Some((volume, key)) = self.check(id, &facts)? {
-                let points = hands.next().filter(|hand| !hand.is_empty()).ok_or_else(|| refusals::no_room(id))?;
-                let (path, under_way) = (entry.path.to_string(), own(&volume).is_some());
-                lanes.push(AttachAction::Attach(Box::new(Request {
-                    path,
-                    volume,
-                    key,
-                    points,
-                    under_way,
-                    taken: taken.take(),
-                })));
+                return Ok(facts.inventory.disk(id).is_none().then(|| AttachAction::Await(id.clone())));
             }
+            let Some((volume, key)) = self.check(id, &facts)? else { return Ok(None) };
+            let points = hands.next().filter(|hand| !hand.is_empty()).ok_or_else(|| refusals::no_room(id))?;
+            let (path, under_way) = (entry.path.to_string(), own(&volume).is_some());
+            Ok(Some(AttachAction::Attach(Box::new(Request {
+                path,
+                volume,
+                key,
+                points,
+                under_way,
+                taken: taken.take(),
+            }))))
+        };
+        let (mut plan, mut lanes) = (Plan::default(), Vec::new());
+        for entry in &self.storage {
+            let actions: Result<Vec<_>> = entry.volumes().iter().map(|id| decide(entry, id)).collect();
+            let actions = plan.tolerate(entry, actions)?.into_iter().flatten().flatten();
+            lanes.extend(actions.map(|action| Lane::for_entry(entry, [action])));
         }
         if !lanes.is_empty() {
-            lanes.extend(self.modules().map(AttachAction::LoadModules));
+            lanes.extend(self.modules().map(|command| vec![AttachAction::LoadModules(command)].into()));
         }
-        let mut plan = Plan::default();
-        plan.together(lanes.into_iter().map(|action| vec![action]));
+        plan.together(lanes);
         Ok(plan)
     }
 

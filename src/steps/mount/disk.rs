@@ -87,6 +87,7 @@ async fn content(device: &Device, place: &Place) -> Result<Content> {
     Ok(Content::Filesystem(Filesystem {
         kind: mount.kind.clone(),
         uuid: None,
+        label: None,
         device: found.clone(),
         partition: probe::partition_number(found).filter(|_| found != device),
         unfinished: false,
@@ -210,10 +211,11 @@ fn format(entry: &Storage, backing: &Backing) -> Result<Prepared> {
         }
     };
     let (uuid, kind, path) = (intent.uuid(), entry.filesystem().name(), entry.path.value.clone());
-    let command = filesystem::make(entry.filesystem(), &uuid.to_string(), &device.path());
+    let command = filesystem::make(entry, &uuid.to_string(), &device.path());
     let filesystem = Filesystem {
         kind: kind.into(),
         uuid: Some(uuid.to_string()),
+        label: None,
         device: device.clone(),
         partition: None,
         unfinished: false,
@@ -229,7 +231,7 @@ impl DiskAction {
     pub fn describe(&self) -> Description {
         match self {
             Self::DecideOnceAttached(entry) => {
-                let device = if entry.volumes().len() > 1 { "<array>" } else { "<volume>" };
+                let device = if entry.volumes().len() == 1 { "<volume>" } else { "<array>" };
                 Description::new(format!(
                     "{}: mount {}, once it is there",
                     entry.path,
@@ -239,10 +241,7 @@ impl DiskAction {
                     }
                 ))
                 .with([
-                    format!(
-                        "if it is blank:          first {}",
-                        filesystem::make(entry.filesystem(), "<uuid>", device)
-                    ),
+                    format!("if it is blank:          first {}", filesystem::make(entry, "<uuid>", device)),
                     "if it has a filesystem:  mount it as it is".into(),
                     "otherwise:               stop, writing nothing".into(),
                 ])

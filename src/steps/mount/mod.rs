@@ -1,33 +1,49 @@
 //! `mount`: every storage entry is at its path, now and after a reboot.
 
-mod disk;
-mod place;
+mod cluster;
+pub(super) mod disk;
+pub(super) mod place;
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
 
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 
+use self::cluster::ClusterDirectory;
 use self::disk::{Backing, DiskAction};
 use self::place::Place;
-use super::change::Change;
-use super::{Action, Description, Plan, Step};
+use super::change::{Change, wraps_change};
+use super::{Action, Description, Lane, Plan, Step};
 use crate::aws::ec2::Ec2;
 use crate::config::{Source, Storage};
 use crate::failure::Result;
+use crate::host::directory::Directory;
 use crate::host::files::Snapshot;
 use crate::host::mounts::Mounts;
 use crate::host::programs::{BLKID, CP, MOUNT, Program, UMOUNT};
+use crate::storage::filesystem;
+use crate::storage::fstab::{self, Line};
 use crate::storage::inventory::Inventory;
-use crate::storage::{filesystem, fstab};
+use crate::storage::network::{self, NetworkMount};
 
 pub struct Mount {
-    /// `None` leaves fstab alone.
+    /// `None` leaves what is in fstab alone.
     pub storage: Option<Vec<Storage>>,
+    pub role: Role,
     pub ec2: Ec2,
 }
 
+pub enum Role {
+    Head { shares_cluster_directory: bool, state_dir: Option<PathBuf> },
+    Client,
+}
+
 pub struct Facts {
-    entries: Vec<(Place, Found)>,
+    /// One for each of [`Mount::entries`].
+    entries: Vec<Result<(Place, Found)>>,
+    cluster: Option<ClusterDirectory>,
+    head: Option<IpAddr>,
     fstab: Snapshot,
 }
 
@@ -35,20 +51,80 @@ enum Found {
     Directory,
     /// `None` until its volumes are attached and assembled.
     Disk(Option<Box<Backing>>),
+    Network(NetworkMount),
 }
 
 pub enum MountAction {
     Disk(Box<DiskAction>),
+    Network(NetworkMount),
+    /// A directory that only root may have made.
+    Secure(PathBuf),
     Change(Change),
 }
+wraps_change!(MountAction);
 
 impl Mount {
-    fn entries(&self) -> &[Storage] {
-        self.storage.as_deref().unwrap_or_default()
+    fn is_head(&self) -> bool {
+        matches!(self.role, Role::Head { .. })
     }
 
-    fn on_disks(&self) -> impl Iterator<Item = &Storage> {
-        self.entries().iter().filter(|entry| !entry.volumes().is_empty())
+    /// The entries that this step provides on this node.
+    fn entries(&self) -> impl Iterator<Item = &Storage> {
+        let is_here = |entry: &&Storage| {
+            entry.remote().is_some() || entry.export().is_some() || (self.is_head() && entry.is_on_head())
+        };
+        self.storage.iter().flatten().filter(is_here)
+    }
+
+    fn is_on_disks(&self, entry: &Storage) -> bool {
+        self.is_head() && !entry.volumes().is_empty()
+    }
+
+    async fn find(&self, entry: &Storage, place: &Place, inventory: &Inventory, head: Option<IpAddr>) -> Result<Found> {
+        Ok(match (entry.source(), head) {
+            (Source::Remote(remote), _) => {
+                let region = &self.ec2.session.imds.identity().await?.region;
+                Found::Network(
+                    NetworkMount::from_remote(remote, &entry.path, region).with_options(entry.options.as_deref()),
+                )
+            }
+            (_, Some(head)) => Found::Network(NetworkMount::from_head(head, &entry.path)),
+            _ if self.is_on_disks(entry) => {
+                Found::Disk(Backing::of_volumes(entry, inventory, place, &self.ec2).await?.map(Box::new))
+            }
+            _ => Found::Directory,
+        })
+    }
+}
+
+/// One entry's actions, and its fstab line if it gets one.
+fn decide(
+    entry: &Storage,
+    place: &Place,
+    found: &Found,
+    is_covered: bool,
+    warnings: &mut Vec<String>,
+) -> Result<(Vec<MountAction>, Option<Line>)> {
+    match found {
+        Found::Directory => {
+            let create = Change::CreateDirectory(Directory::new(entry.path.as_path(), entry.mode().0));
+            Ok((Vec::from_iter((!place.exists || is_covered).then(|| create.into())), None))
+        }
+        Found::Disk(backing) => {
+            let (actions, line) = disk::decide(entry, place, backing.as_deref(), warnings)?;
+            Ok((actions.into_iter().map(|action| MountAction::Disk(Box::new(action))).collect(), line))
+        }
+        Found::Network(mount) => {
+            let is_mounted = place.mounted.as_ref().is_some_and(|mounted| mount.is_behind(mounted));
+            if !is_mounted {
+                place.check_free()?;
+                if let Some((line, _)) = place.foreign_line.as_ref().filter(|(line, _)| line.source != mount.source()) {
+                    return Err(place.foreign_conflict(line));
+                }
+            }
+            let action = (!is_mounted).then(|| MountAction::Network(mount.clone()));
+            Ok((Vec::from_iter(action), place.foreign_line.is_none().then(|| mount.fstab_line())))
+        }
     }
 }
 
@@ -57,73 +133,83 @@ impl Step for Mount {
     type Action = MountAction;
 
     fn programs(&self) -> Vec<Program> {
-        self.on_disks().flat_map(|entry| [BLKID, MOUNT, UMOUNT, CP, filesystem::maker(entry.filesystem())]).collect()
+        let needs = |entry: &Storage| match entry.remote() {
+            Some(remote) => vec![MOUNT, network::helper(remote)],
+            None if self.is_on_disks(entry) => vec![BLKID, MOUNT, UMOUNT, CP, filesystem::maker(entry.filesystem())],
+            None => Vec::new(),
+        };
+        self.entries().filter(|entry| !entry.optional).flat_map(needs).collect()
     }
 
     async fn observe(&self) -> Result<Option<Facts>> {
-        if self.storage.is_none() {
-            return Ok(None);
-        }
-        let inventory =
-            if self.on_disks().next().is_some() { Inventory::scan(&self.ec2).await? } else { Inventory::default() };
-        let (mounts, fstab) = tokio::try_join!(Mounts::read(), Snapshot::take(fstab::PATH))?;
-        let lines = fstab::lines(fstab.bytes());
-        let observe = async |entry: &Storage| -> Result<_> {
-            let place = Place::observe(&entry.path, &mounts, &lines).await?;
-            let found = match entry.source() {
-                Source::Directory => Found::Directory,
-                Source::Volume(_) | Source::Raid(_) => {
-                    Found::Disk(Backing::of_volumes(entry, &inventory, &place, &self.ec2).await?.map(Box::new))
-                }
-            };
-            Ok((place, found))
+        let mounts = Mounts::read().await?;
+        let (cluster, head) = match &self.role {
+            Role::Head { shares_cluster_directory: true, state_dir } => {
+                (Some(ClusterDirectory::observe(state_dir.clone(), &mounts).await?), None)
+            }
+            Role::Head { .. } if self.storage.is_none() => return Ok(None),
+            Role::Head { .. } => (None, None),
+            Role::Client => (None, crate::cluster::mounted_from(&mounts)),
         };
-        Ok(Some(Facts { entries: try_join_all(self.entries().iter().map(observe)).await?, fstab }))
+        let on_disks = self.entries().any(|entry| self.is_on_disks(entry));
+        let inventory = if on_disks { Inventory::scan(&self.ec2).await? } else { Inventory::default() };
+        let fstab = Snapshot::take(fstab::PATH).await?;
+        let lines = fstab::lines(fstab.bytes());
+        let observe = async |entry: &Storage| {
+            let place = Place::observe(&entry.path, &mounts, &lines).await?;
+            self.find(entry, &place, &inventory, head).await.map(|found| (place, found))
+        };
+        Ok(Some(Facts { entries: join_all(self.entries().map(observe)).await, cluster, head, fstab }))
     }
 
     fn plan(&self, facts: Option<Facts>) -> Result<Plan<MountAction>> {
         let mut plan = Plan::default();
-        let Some(Facts { entries, fstab }) = facts else { return Ok(plan) };
-        let (mut by_depth, mut lines) = (BTreeMap::<usize, Vec<_>>::new(), Vec::new());
-        for (entry, (place, found)) in self.entries().iter().zip(&entries) {
-            let lane = match found {
-                Found::Directory => {
-                    let create = Change::MakeDirectory(entry.path.as_path().into(), entry.mode());
-                    // A volume that is about to be mounted above it may or may not have the directory.
-                    let covered =
-                        entries.iter().any(|(above, found)| above.will_cover(place) && matches!(found, Found::Disk(_)));
-                    (!place.exists || covered).then_some(MountAction::Change(create)).into_iter().collect()
-                }
-                Found::Disk(backing) => {
-                    let (actions, line) = disk::decide(entry, place, backing.as_deref(), &mut plan.warnings)?;
-                    lines.extend(line);
-                    actions.into_iter().map(|action| MountAction::Disk(Box::new(action))).collect()
-                }
-            };
-            let above = self.entries().iter().filter(|other| entry.path.as_path().starts_with(&other.path.value));
-            by_depth.entry(above.count()).or_default().push(lane);
+        let Some(Facts { entries, cluster, head, fstab }) = facts else { return Ok(plan) };
+        let old: Vec<_> = fstab::lines(fstab.bytes()).into_iter().filter(Line::is_ours).collect();
+        let untouched =
+            |line: &&Line| self.storage.is_none() && (head.is_none() || line.path != crate::cluster::DIRECTORY);
+        let (mut by_depth, mut lines) =
+            (BTreeMap::<usize, Vec<_>>::new(), Vec::from_iter(old.iter().filter(untouched).cloned()));
+        for (entry, found) in self.entries().zip(&entries) {
+            let decided = found.as_ref().map_err(Clone::clone).and_then(|(place, found)| {
+                // What is about to be mounted above a directory may or may not have it.
+                let is_covered = entries
+                    .iter()
+                    .flatten()
+                    .any(|(above, found)| above.will_cover(place) && !matches!(found, Found::Directory));
+                decide(entry, place, found, is_covered, &mut plan.warnings)
+            });
+            let (actions, line) = plan.tolerate(entry, decided)?.unzip();
+            // An optional entry that is not there keeps the line that it had.
+            let is_absent = entry.optional && (actions.is_none() || matches!(found, Ok((_, Found::Disk(None)))));
+            lines.extend(if is_absent {
+                old.iter().find(|line| line.path == **entry.path).cloned()
+            } else {
+                line.flatten()
+            });
+            let above = self.entries().filter(|other| entry.path.as_path().starts_with(&other.path.value));
+            by_depth.entry(above.count()).or_default().push(Lane::for_entry(entry, actions.into_iter().flatten()));
         }
+        let (cluster_actions, cluster_line) = cluster.map(ClusterDirectory::decide).unwrap_or_default();
+        lines.extend(cluster_line.or(head.map(|head| crate::cluster::mount(head).fstab_line())));
+
         // While systemd has an old line for a path, it unmounts anything else that is mounted there.
-        let old: Vec<_> = fstab::lines(fstab.bytes()).into_iter().filter(fstab::Line::is_ours).collect();
-        let still_true =
-            |old: &&fstab::Line| lines.iter().any(|new| (&new.path, &new.source) == (&old.path, &old.source));
+        let still_true = |old: &&Line| lines.iter().any(|new| (&new.path, &new.source) == (&old.path, &old.source));
         let pruning =
             fstab.edit(fstab::with(fstab.bytes(), &old.iter().filter(still_true).cloned().collect::<Vec<_>>()));
         let pruned = pruning.as_ref().map_or(fstab, |edit| edit.result());
-        plan.then(
-            pruning
-                .into_iter()
-                .flat_map(|edit| [Change::Edit(edit), Change::reload_systemd()])
-                .map(MountAction::Change),
-        );
+        plan.then(pruning.into_iter().flat_map(|edit| [Change::Edit(edit), Change::reload_systemd()]));
         by_depth.into_values().for_each(|lanes| plan.together(lanes));
-        plan.then(pruned.edit(fstab::with(pruned.bytes(), &lines)).map(|edit| MountAction::Change(Change::Edit(edit))));
+        plan.then(cluster_actions);
+        plan.then(pruned.edit(fstab::with(pruned.bytes(), &lines)));
         Ok(plan)
     }
 
     async fn apply(&self, action: &MountAction) -> Result<()> {
         match action {
             MountAction::Disk(action) => action.apply().await,
+            MountAction::Network(mount) => mount.mount().await,
+            MountAction::Secure(path) => cluster::secure(path).await,
             MountAction::Change(change) => change.apply().await,
         }
     }
@@ -133,6 +219,8 @@ impl Action for MountAction {
     fn describe(&self) -> Description {
         match self {
             Self::Disk(action) => action.describe(),
+            Self::Network(mount) => mount.describe(),
+            Self::Secure(path) => Description::new(format!("{}: a directory that root alone controls", path.display())),
             Self::Change(change) => change.describe(),
         }
     }

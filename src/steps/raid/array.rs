@@ -116,7 +116,7 @@ pub enum ArrayAction {
     },
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Decision {
     /// Unknown until the disks are there.
     pub uuid: Option<ArrayUuid>,
@@ -284,7 +284,7 @@ async fn rescan(disks: &[Disk]) -> Result<Vec<Disk>> {
     Ok(disks.iter().filter_map(|disk| Some(Disk { device: same(disk)?.device.clone(), ..disk.clone() })).collect())
 }
 
-pub async fn running(disks: &[Disk]) -> Result<Option<Array>> {
+async fn running(disks: &[Disk]) -> Result<Option<Array>> {
     Ok(Array::running_on(&rescan(disks).await?).await)
 }
 

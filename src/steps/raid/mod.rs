@@ -1,6 +1,6 @@
 //! `raid`: every array of the config is running, adopted if it exists and created only on blank disks.
 
-mod array;
+pub(super) mod array;
 #[cfg(test)]
 mod tests;
 
@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 pub use self::array::{ArrayAction, Spec};
 use self::array::{Decision, Found, Member};
 use super::change::Change;
-use super::{Action, Description, Plan, Step};
+use super::{Action, Description, Lane, Plan, Step};
 use crate::aws::ec2::Ec2;
 use crate::config::{Source, Storage};
 use crate::failure::Result;
@@ -53,7 +53,7 @@ impl Step for Raid {
     type Action = RaidAction;
 
     fn programs(&self) -> Vec<Program> {
-        if self.arrays().next().is_some() { vec![MDADM, BLKID, UDEVADM] } else { Vec::new() }
+        if self.arrays().any(|(entry, _)| !entry.optional) { vec![MDADM, BLKID, UDEVADM] } else { Vec::new() }
     }
 
     async fn observe(&self) -> Result<Option<Facts>> {
@@ -78,9 +78,15 @@ impl Step for Raid {
         let mut plan = Plan::default();
         let Some(Facts { arrays, conf, rules }) = facts else { return Ok(plan) };
         let (mut lanes, mut conf_lines, mut rule_lines) = (Vec::new(), Vec::new(), String::new());
-        for (spec, found) in &arrays {
-            let Decision { uuid, actions } = array::decide(spec, found.as_ref(), &mut plan.warnings)?;
-            lanes.push(actions.into_iter().map(|action| RaidAction::Array(Box::new(action))).collect());
+        for ((entry, _), (spec, found)) in self.arrays().zip(&arrays) {
+            let decision = array::decide(spec, found.as_ref(), &mut plan.warnings);
+            let Decision { uuid, actions } = plan.tolerate(entry, decision)?.unwrap_or_default();
+            lanes.push(Lane::for_entry(entry, actions.into_iter().map(|action| RaidAction::Array(Box::new(action)))));
+            // An optional array that is not there keeps the lines that it had.
+            let uuid = uuid.or_else(|| md::recorded(conf.bytes(), &spec.device));
+            if uuid.is_none() && entry.optional {
+                continue;
+            }
             let serials: Option<Vec<_>> = match found {
                 Some(found) => found.members.iter().map(|Member { disk, .. }| disk.serial.clone()).collect(),
                 None => Some(spec.names.iter().map(|volume| volume.replace('-', "")).collect()),

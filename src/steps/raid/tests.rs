@@ -17,7 +17,13 @@ fn zeros() -> Content {
 }
 
 fn member(array: u128, members: usize, unused: bool) -> Content {
-    Content::RaidMember(Superblock { uuid: ArrayUuid(Uuid::from_u128(array)), level: "raid0".into(), members, unused })
+    Content::RaidMember(Superblock {
+        uuid: ArrayUuid(Uuid::from_u128(array)),
+        level: "raid0".into(),
+        name: String::new(),
+        members,
+        unused,
+    })
 }
 
 /// What is done with two disks, given the array that a leftover record names.

@@ -20,9 +20,11 @@ use crate::steps::{Action, Description};
 const REGISTRATION_PATIENCE: Duration = Duration::from_secs(30);
 
 /// What the configuration will say about some nodes.
-pub struct Setting<'a> {
-    pub names: &'a [String],
+pub struct Setting {
+    pub names: Vec<String>,
     pub memory: Mib,
+    /// Known for a queue, whose whole node line is pcboot's.
+    pub cpus: Option<u32>,
     pub tolerance: Tolerance,
     /// pcboot chose the value. Putting an administrator's own edit into effect is not its business.
     pub ours: bool,
@@ -50,8 +52,9 @@ impl Running {
         Ok(Some(Self { controller, version, nodes }))
     }
 
-    pub fn activate(&self, settings: &[Setting], reports: &Reports, edited: bool) -> Vec<Activation> {
-        let (mut stale, mut raised, mut drained) = (edited, false, Vec::new());
+    /// `reshaped` says that nodes or their hardware changed, which a reconfigure of an older Slurm cannot follow.
+    pub fn activate(&self, settings: &[Setting], reports: &Reports, edited: bool, reshaped: bool) -> Vec<Activation> {
+        let (mut stale, mut raised, mut drained) = (edited, reshaped, Vec::new());
         for (setting, name) in settings.iter().flat_map(|setting| setting.names.iter().map(move |name| (setting, name)))
         {
             // The controller may hide cloud nodes that are off.
@@ -59,6 +62,9 @@ impl Running {
                 raised |= edited && setting.ours;
                 continue;
             };
+            if setting.cpus.is_some_and(|cpus| node.cpus != Some(cpus)) {
+                (stale, raised) = (true, true);
+            }
             let report = reports.0.get(name).and_then(|report| Some(report.as_ref().ok()?.memory));
             let fits =
                 node.registered_memory().or(report).is_some_and(|has| !setting.tolerance.drains(has, setting.memory));
@@ -116,10 +122,7 @@ async fn resume(controller: &Controller, names: &[String]) -> Result<()> {
         let mut nodes = controller.nodes().await?;
         nodes.retain(|node| waiting.contains(&node.name) && node.lacks_memory());
         let (invalid, ready): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|node| node.is("INVALID_REG"));
-        for batch in ready.chunks(1000) {
-            let names: Vec<_> = batch.iter().map(|node| node.name.as_str()).collect();
-            controller.scontrol(["update", &format!("NodeName={}", names.join(",")), "State=RESUME"]).run().await?;
-        }
+        controller.update(&ready.into_iter().map(|node| node.name).collect::<Vec<_>>(), &["State=RESUME"]).await?;
         waiting = invalid.iter().map(|node| node.name.clone()).collect();
         if waiting.is_empty() {
             return Ok(());

@@ -1,16 +1,21 @@
 //! `realmemory` on a head: each group of nodes has a RealMemory that its nodes can meet, and Slurm is using it.
 
 mod activate;
+mod queues;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use self::activate::{Activation, Running, Setting};
-use super::change::Change;
-use super::{Action, Description, Plan, Step};
+pub use self::activate::Activation;
+use self::activate::{Running, Setting};
+use self::queues::Queues;
+use super::change::{Change, wraps_change};
+use super::{Action, Description, Plan, Step, slurm_files};
 use crate::aws::ec2::Ec2;
+use crate::cluster;
 use crate::config::Slurm;
 use crate::failure::Result;
+use crate::host::files::Edit;
 use crate::host::mounts::Mounts;
 use crate::host::programs::{Program, SCONTROL, SLURMCTLD};
 use crate::host::short_host_name;
@@ -18,25 +23,29 @@ use crate::slurm::conf::{self, Conf};
 use crate::slurm::control::Version;
 use crate::slurm::foreign::{self, Group, Verdict};
 use crate::slurm::memory::Estimate;
+use crate::slurm::own;
 use crate::slurm::reports::{self, Report, Reports};
 
 pub struct RealMemory {
     pub slurm: Option<Slurm>,
-    /// The paths at which earlier steps mount volumes.
-    pub volumes: Vec<PathBuf>,
+    /// The paths at which earlier steps mount something.
+    pub mount_points: Vec<PathBuf>,
     pub ec2: Ec2,
 }
 
 pub enum Facts {
     NoSlurm,
-    /// slurm.conf is on a volume that is not mounted yet.
+    /// This file is on a volume that is not mounted yet.
     Pending(PathBuf),
     Found(Box<Found>),
 }
 
 pub struct Found {
-    conf: Conf,
+    /// Absent until `slurmctld` has written it.
+    conf: Option<Conf>,
+    version: Version,
     groups: Vec<Group>,
+    queues: Option<Queues>,
     reports: Reports,
     estimate: Option<Estimate>,
     running: Option<Running>,
@@ -47,6 +56,7 @@ pub enum MemoryAction {
     Change(Change),
     Activate(Activation),
 }
+wraps_change!(MemoryAction);
 
 impl Step for RealMemory {
     type Facts = Facts;
@@ -58,16 +68,29 @@ impl Step for RealMemory {
 
     async fn observe(&self) -> Result<Facts> {
         let Some(slurm) = &self.slurm else { return Ok(Facts::NoSlurm) };
-        let path = conf::path(slurm);
-        let Some(conf) = Conf::load(path.clone()).await? else {
-            let pending = Mounts::read().await?.awaits(&self.volumes, &path);
-            return if pending { Ok(Facts::Pending(path)) } else { Err(conf::missing(&path)) };
+        let (path, mounts) = (conf::path(slurm), Mounts::read().await?);
+        if let Some(pending) =
+            [&path, &cluster::path(cluster::SLURM)].into_iter().find(|file| mounts.awaits(&self.mount_points, file))
+        {
+            return Ok(Facts::Pending(pending.clone()));
+        }
+        let (conf, version, mut reports, queues) = tokio::try_join!(
+            slurm_files::load(&path),
+            Version::of(SLURMCTLD),
+            Reports::read(cluster::reports(slurm)),
+            Queues::observe(slurm, &self.ec2)
+        )?;
+        let (groups, running) = match &conf {
+            Some(conf) => (
+                foreign::groups(conf, version, &slurm_files::shared(own::NODES_CONF))?,
+                Running::observe(conf, version).await?,
+            ),
+            None if queues.is_some() => (Vec::new(), None),
+            None => return Err(conf::missing(&path)),
         };
-        let (version, mut reports) = tokio::try_join!(Version::of(SLURMCTLD), Reports::read(slurm.reports()))?;
-        let groups = foreign::groups(&conf, version)?;
         let host = short_host_name();
         if let Some(own) = groups.iter().find_map(|group| group.node_on(&host)) {
-            reports.0.insert(own.clone(), Ok(Report::measure().await?));
+            reports.0.insert(own.clone(), Ok(Report::measure(None).await?.0));
         }
         let mut estimate = None;
         if let Some(name) = &slurm.instance_type
@@ -75,33 +98,48 @@ impl Step for RealMemory {
         {
             estimate = Some(Estimate::new(name.clone(), self.ec2.hardware(name).await?.memory));
         }
-        let running = Running::observe(&conf, version).await?;
-        Ok(Facts::Found(Box::new(Found { conf, groups, reports, estimate, running })))
+        Ok(Facts::Found(Box::new(Found { conf, version, groups, queues, reports, estimate, running })))
     }
 
     fn plan(&self, facts: Facts) -> Result<Plan<MemoryAction>> {
+        let (found, slurm) = match (facts, &self.slurm) {
+            (Facts::Found(found), Some(slurm)) => (found, slurm),
+            (Facts::Pending(path), _) => return Ok(Plan::of([MemoryAction::DecideOnceMounted(path)])),
+            _ => return Ok(Plan::default()),
+        };
         let mut plan = Plan::default();
-        match (facts, &self.slurm) {
-            (Facts::Found(found), Some(slurm)) => plan_foreign(slurm, &found, &mut plan),
-            (Facts::Pending(path), _) => plan.then([MemoryAction::DecideOnceMounted(path)]),
-            _ => {}
+        warn_of_unusable(slurm, &found, &mut plan.warnings);
+        let (mut edits, mut settings) = decide_foreign(slurm, &found, &mut plan.warnings);
+        let mut reshaped = false;
+        if let Some(queues) = &found.queues {
+            let decision = queues.decide(slurm, &found, &mut plan.warnings);
+            plan.then(
+                decision.knowledge.map(|content| MemoryAction::Change(Change::Record(cluster::MEMORY_STATE, content))),
+            );
+            edits.extend(decision.edits);
+            settings.extend(decision.settings);
+            reshaped = decision.reshaped;
         }
+        let activations = found
+            .running
+            .as_ref()
+            .map(|running| running.activate(&settings, &found.reports, !edits.is_empty(), reshaped));
+        plan.then(edits);
+        plan.then(activations.into_iter().flatten().map(MemoryAction::Activate));
         Ok(plan)
     }
 
     async fn apply(&self, action: &MemoryAction) -> Result<()> {
         match action {
-            MemoryAction::DecideOnceMounted(path) => Err(conf::missing(path)),
+            MemoryAction::DecideOnceMounted(path) => Err(conf::missing(path).fix("run `pcboot step mount` first.")),
             MemoryAction::Change(change) => change.apply().await,
             MemoryAction::Activate(activation) => activation.apply().await,
         }
     }
 }
 
-fn plan_foreign(slurm: &Slurm, found: &Found, plan: &mut Plan<MemoryAction>) {
-    let Found { conf, groups, reports, estimate, running } = found;
-    let warnings = &mut plan.warnings;
-    warn_of_unusable(reports, &groups.iter().flat_map(|group| &group.names).map(String::as_str).collect(), warnings);
+fn decide_foreign(slurm: &Slurm, found: &Found, warnings: &mut Vec<String>) -> (Vec<Edit>, Vec<Setting>) {
+    let Found { conf: Some(conf), groups, reports, estimate, .. } = found else { return Default::default() };
     let verdicts: Vec<_> =
         groups.iter().map(|group| (group, group.decide(reports, estimate.as_ref(), warnings))).collect();
     let mut settings = Vec::new();
@@ -109,13 +147,19 @@ fn plan_foreign(slurm: &Slurm, found: &Found, plan: &mut Plan<MemoryAction>) {
         match group.value(verdict) {
             Some(memory) => {
                 let ours = *verdict != Verdict::Leave;
-                settings.push(Setting { names: &group.names, memory, tolerance: group.tolerance, ours });
+                settings.push(Setting {
+                    names: group.names.clone(),
+                    memory,
+                    cpus: None,
+                    tolerance: group.tolerance,
+                    ours,
+                });
             }
             None => warnings.push(format!(
                 "{} has no RealMemory and no report. Put the output of `slurmd -C` from one of its nodes in {}, or \
                  set `slurm.instance_type`.",
                 group.label,
-                slurm.reports().join(&group.names[0]).display()
+                cluster::reports(slurm).join(&group.names[0]).display()
             )),
         }
     }
@@ -125,18 +169,18 @@ fn plan_foreign(slurm: &Slurm, found: &Found, plan: &mut Plan<MemoryAction>) {
         warnings
             .push(format!("SelectTypeParameters={value} does not count memory, so jobs can still overbook a node."));
     }
-    let activations = running.iter().flat_map(|running| running.activate(&settings, reports, !edits.is_empty()));
-    let activations: Vec<_> = activations.map(MemoryAction::Activate).collect();
-    plan.then(edits.into_iter().map(|edit| MemoryAction::Change(Change::Edit(edit))).chain(activations));
+    (edits, settings)
 }
 
 /// Names the files that cannot be read as a report, or that belong to no node.
-fn warn_of_unusable(reports: &Reports, nodes: &HashSet<&str>, warnings: &mut Vec<String>) {
+fn warn_of_unusable(slurm: &Slurm, found: &Found, warnings: &mut Vec<String>) {
+    let nodes: HashSet<_> = found.groups.iter().flat_map(|group| &group.names).collect();
     let why = |(name, report): (&String, &std::result::Result<Report, String>)| match report {
         Err(why) => Some(reports::set_aside(name, why)),
-        Ok(_) => (!nodes.contains(name.as_str())).then(|| reports::set_aside(name, "slurm.conf has no such node")),
+        Ok(_) if nodes.contains(name) || slurm.queue_of(name).is_some() => None,
+        Ok(_) => Some(reports::set_aside(name, "slurm.conf has no such node")),
     };
-    let mut unusable: Vec<_> = reports.0.iter().filter_map(why).collect();
+    let mut unusable: Vec<_> = found.reports.0.iter().filter_map(why).collect();
     unusable.sort();
     warnings.extend(unusable);
 }

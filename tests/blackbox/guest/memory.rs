@@ -2,7 +2,7 @@
 
 use pcboot_lab::InstanceSpec;
 
-use crate::support::{Checks, Node, Result, assert_has, case};
+use crate::support::{Checks, Node, Result, assert_has, case, cluster};
 
 /// `cpu-1` is this guest under another name, so that the head does not measure itself for it.
 fn slurm_conf(node: &Node, nodes: &str) -> String {
@@ -38,11 +38,12 @@ fn realmemory_lets_jobs_ask_for_memory() -> Result<()> {
     })?;
     case("a report takes effect in the running controller, with no config and no API call", || {
         node.sh("mkdir -p /var/lib/pcboot/cluster/memory; slurmd -C >/var/lib/pcboot/cluster/memory/cpu-1")?;
+        let before = node.cloud.requests().len();
         node.run("AWS_EC2_METADATA_DISABLED=true pcboot step realmemory")?.succeeds();
         assert_eq!((memory(&node, "cpu-1")?, memory(&node, "big-1")?), (measured * 98 / 100, 1));
         node.sh("sbatch --mem=500 -o /tmp/job --wrap 'echo ran'")?;
         node.wait_until("grep -q ran /tmp/job")?;
-        assert!(node.cloud.requests().is_empty());
+        assert_eq!(node.cloud.requests().len(), before);
         Ok(())
     })?;
     case("nodes that have never booted get their type's estimate, once", || {
@@ -74,6 +75,20 @@ fn realmemory_lets_jobs_ask_for_memory() -> Result<()> {
         node.write("/etc/slurm/slurm.conf", slurm_conf(&node, &format!("NodeName={}", node.instance.hostname)))?;
         node.run("pcboot run")?.succeeds();
         assert_eq!(memory(&node, &node.instance.hostname)?, measured * 98 / 100);
+        Ok(())
+    })?;
+    case("a compute node gets this slurm.conf from a configless controller, and its report is used", || {
+        let [compute] = cluster::boot(&node.cloud)?;
+        let nodes =
+            "NodeName=far-1 State=CLOUD\nPrivateData=cloud\nSlurmctldParameters=enable_configless,cloud_reg_addrs";
+        node.write("/etc/slurm/slurm.conf", slurm_conf(&node, nodes))?;
+        node.sh("systemctl stop slurmctld")?;
+        node.pcboot("run", "slurm: {}")?.succeeds();
+
+        compute.pcboot("run", &cluster::compute(&node, "far-1"))?.succeeds();
+
+        assert_eq!(node.sh("srun --mem=900 -w far-1 hostname")?, "far-1");
+        assert_eq!(compute.sh("bash -lc 'sinfo -h -o %m'")?.parse::<u64>()?, cluster::real_memory(&compute)?);
         Ok(())
     })?;
     case("a controller that cannot start fails with its own words", || {

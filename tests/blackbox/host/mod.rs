@@ -2,4 +2,6 @@
 
 mod commands;
 mod executor;
+mod hooks;
+mod remote;
 mod signals;

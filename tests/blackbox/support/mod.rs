@@ -1,5 +1,6 @@
 //! Ways to run pcboot and to check what it said.
 
+pub mod cluster;
 mod node;
 mod sandbox;
 
@@ -59,7 +60,12 @@ pub fn assert_has(text: &str, words: &[&str]) {
 pub fn case(name: &str, body: impl FnOnce() -> Result<()>) -> Result<()> {
     let start = std::time::Instant::now();
     println!("case: {name}");
-    body().context(name.to_owned())?;
+    let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body));
+    if !matches!(result, Ok(Ok(()))) && std::env::var_os("PCBOOT_LAB_HOLD").is_some() {
+        println!("failed, and holding its guests until interrupted: {result:?}");
+        std::thread::park();
+    }
+    result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).context(name.to_owned())?;
     println!("  passed in {:.1} s", start.elapsed().as_secs_f64());
     Ok(())
 }

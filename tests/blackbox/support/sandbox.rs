@@ -67,7 +67,10 @@ impl Sandbox {
 
     pub fn spawn(&self, arguments: &str) -> Result<Running> {
         let mut command = Command::new("unshare");
-        command.args(["--map-root-user", "--mount", "sh", "-c", ENTER, "sh"]).arg(self.root.path());
+        if !nix::unistd::geteuid().is_root() {
+            command.args(["--map-auto", "--map-root-user"]);
+        }
+        command.args(["--mount", "sh", "-c", ENTER, "sh"]).arg(self.root.path());
         command.arg(BINARY).args(arguments.split(' ')).env_clear().envs(self.env.clone());
         command.env("PATH", format!("{}:/usr/bin:/bin", self.path("bin").display()));
         Ok(Running(Some(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?)))

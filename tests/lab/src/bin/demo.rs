@@ -1,9 +1,11 @@
-//! `make demo`: boots a head from user-data, and shows what happened.
+//! `make demo`: boots a head and a compute node from user-data, and runs a job.
 
 use std::io::IsTerminal;
 
-use anyhow::{Context, Result, ensure};
-use pcboot_lab::{Cloud, Guest, InstanceSpec, VolumeSpec, wait_for};
+use anyhow::{Context, Result};
+use pcboot_lab::{Cloud, Guest, InstanceSpec, InstanceType, VolumeSpec, wait_for};
+
+const NAMES: [&str; 2] = ["head", "compute node"];
 
 fn heading(text: &str) {
     println!("\n== {text}\n");
@@ -32,57 +34,78 @@ fn show(guest: &Guest, command: &str) -> Result<()> {
 fn main() -> Result<()> {
     let binary = std::env::args().nth(1).context("usage: demo PATH-TO-PCBOOT")?;
     let cloud = Cloud::start()?;
-    let instance = cloud.add_instance(InstanceSpec { cloud_init: true, ..Default::default() })?;
-    let volume = || cloud.add_volume(VolumeSpec { gib: 100, ..Default::default() }).map(|volume| volume.id);
-    let (shared, left, right, host) = (volume()?, volume()?, volume()?, &instance.hostname);
+    cloud.add_key("alias/wx");
+    cloud.add_instance_type(InstanceType {
+        name: "lab.small",
+        memory_mib: 1024,
+        cores: 1,
+        threads_per_core: 1,
+        gpus: 0,
+    });
     cloud.add_resource("wx", "Head", 1);
-    cloud.add_resource("wx", "HeadSteps", 8);
-    let user_data = format!(
-        "#!/bin/sh
-cat >/etc/slurm/slurm.conf <<END
-ClusterName=wx
-SlurmctldHost={host}
-SlurmUser=slurm
-StateSaveLocation=/var/lib/slurm/slurmctld
-NodeName={host}
-PartitionName=all Nodes=ALL Default=YES
-END
-exec pcboot run - <<END
+    cloud.add_resource("wx", "HeadSteps", 13);
+    let spec = InstanceSpec { instance_type: "lab.small", cloud_init: true, ..Default::default() };
+    let instances = [cloud.add_instance(spec.clone())?, cloud.add_instance(spec)?];
+    let volume = || cloud.add_volume(VolumeSpec { gib: 100, ..Default::default() }).map(|volume| volume.id);
+    let (shared, left, right) = (volume()?, volume()?, volume()?);
+    let user_data = [
+        format!(
+            "#!/usr/bin/pcboot run
+cluster: wx
+node_type: head
 storage:
   - path: /shared
     volume: {shared}
   - path: /raid
     raid: {{level: 0, volumes: [{left}, {right}]}}
-slurm: {{}}
+slurm:
+  munge_key: {{kms: alias/wx}}
+  queues:
+    - {{name: cpu, instance_types: [lab.small], max: 4}}
 signal:
   - {{stack: wx, resource: Head}}
-  - {{stack: wx, resource: HeadSteps, count: 8}}
-END
+  - {{stack: wx, resource: HeadSteps, count: 13}}
 "
-    );
-    instance.set_user_data(&user_data);
-
-    heading("The head's user-data. The guest is real Debian; AWS is simulated.");
-    print!("{user_data}");
-    heading("The head's serial console. An emulated guest takes about 20 s to reach user-data.");
-    let head = Guest::boot(&instance, &binary)?;
-    follow(&head)?;
+        ),
+        format!("#!/usr/bin/pcboot run\nnode_type: compute\nhead: {}\nslurm: {{node_name: cpu-1}}\n", instances[0].ip),
+    ];
+    println!("The guests are real Debian, and AWS is simulated. They take about 30 s to reach their user-data.");
+    let mut guests = Vec::new();
+    for ((name, instance), text) in NAMES.iter().zip(&instances).zip(&user_data) {
+        heading(&format!("The {name}'s user-data"));
+        print!("{text}");
+        instance.set_user_data(text);
+        guests.push(Guest::start(instance, &binary)?);
+    }
+    for (name, guest) in NAMES.iter().zip(&mut guests) {
+        heading(&format!("The {name}'s serial console"));
+        guest.wait_ready()?;
+        follow(guest)?;
+        guest.sh("pcboot status")?;
+    }
     heading("Stack events");
     for event in cloud.events("wx") {
         println!("{:10} {:19} {}", event.resource, event.status, event.reason);
     }
-    ensure!(cloud.stack_status("wx") == "CREATE_COMPLETE", "the boot failed");
     heading("On the head");
-    ["pcboot status", "pcboot devices", "exportfs", "sinfo -N -o '%N %m'"]
-        .iter()
-        .try_for_each(|command| show(&head, command))?;
-    heading("A shell in the guest");
-    println!("{}", head.ssh_command());
+    let job = "cd /shared && sudo -u admin sbatch --wait --mem=800 -o hello --wrap 'echo hello from $(hostname)'";
+    for command in [
+        "pcboot status",
+        "pcboot devices",
+        "cat /var/lib/pcboot/cluster/memory/cpu-1",
+        "sinfo -o '%N %m %T'",
+        job,
+        "cat /shared/hello",
+    ] {
+        show(&guests[0], command)?;
+    }
+    heading("A shell in a guest");
+    NAMES.iter().zip(&guests).for_each(|(name, guest)| println!("# the {name}\n{}", guest.ssh_command()));
     if std::io::stdin().is_terminal() {
-        println!("\nRun that in another terminal. Press Enter here to end the demo.");
+        println!("\nRun one in another terminal. Press Enter here to end the demo.");
         std::io::stdin().read_line(&mut String::new())?;
     } else {
-        println!("\nThe guest ends now. Run the demo from a terminal to keep it.");
+        println!("\nThe guests end now. Run the demo from a terminal to keep them.");
     }
     Ok(())
 }

@@ -1,0 +1,29 @@
+//! The head's part in a node's failure.
+
+use super::claims;
+use super::notices::{self, Notice};
+use crate::failure::Result;
+use crate::ids::NodeName;
+use crate::slurm::control::{Controller, OUR_REASON};
+
+/// Takes each node that has failed out of service, with its cause as the reason. Returns their names.
+pub async fn act_on_notices(controller: &Controller) -> Result<Vec<NodeName>> {
+    let mut taken_out = Vec::new();
+    for (name, notice) in notices::pending().await? {
+        // The name may have passed to a new instance since, and an administrator's own reason is worth more.
+        if let Some(Notice { instance, reason, in_service }) = notice
+            && claims::verify(&name, &instance).await.is_ok()
+            && controller.node(&name).await?.is_some_and(|node| !node.is_held())
+        {
+            let reason =
+                format!("Reason={OUR_REASON} {:.200}", reason.replace(|c: char| c.is_control() || c == '"', " "));
+            controller
+                .update(&[name.to_string()], &[if in_service { "State=DRAIN" } else { "State=DOWN" }, &reason])
+                .await?;
+            taken_out.push(name.clone());
+        }
+        // Whatever a node has left that cannot be removed must not keep the others' notices from being read.
+        let _ = notices::dismiss(&name).await;
+    }
+    Ok(taken_out)
+}

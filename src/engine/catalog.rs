@@ -1,0 +1,183 @@
+//! Building each step from just the config and the clients that it uses.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::dispatch::Entry;
+use super::task::AnyStep;
+use crate::aws::Session;
+use crate::aws::ec2::Ec2;
+use crate::aws::imds::Imds;
+use crate::aws::kms::Kms;
+use crate::cluster;
+use crate::config::{Config, Event, MungeKey, Source, Storage};
+use crate::ids::NodeType;
+use crate::steps;
+use crate::steps::mount::Role;
+
+pub type Built = Rc<dyn AnyStep>;
+pub type Build = fn(&Context, &Entry) -> Built;
+
+pub struct Context<'a> {
+    pub config: Config,
+    /// The step that was asked for by name.
+    pub only: Option<&'a str>,
+    session: Session,
+    ec2: Ec2,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(config: Config, only: Option<&'a str>, session: Session) -> Self {
+        Self { config, only, ec2: Ec2::new(session.clone()), session }
+    }
+
+    pub(super) fn build(&self, entry: &Entry) -> Built {
+        (entry.build)(self, entry)
+    }
+
+    fn imds(&self) -> Imds {
+        self.session.imds.clone()
+    }
+
+    /// Where the `mount` step must have mounted something on this node.
+    fn mount_points(&self) -> Vec<PathBuf> {
+        let is_head = self.config.node_type() == NodeType::Head;
+        let is_mounted = |entry: &&Storage| match entry.source() {
+            Source::Remote(_) => true,
+            Source::Directory if is_head => false,
+            _ => {
+                if is_head {
+                    entry.is_on_head()
+                } else {
+                    entry.export().is_some()
+                }
+            }
+        };
+        let entries = self.config.storage().iter().filter(is_mounted).filter(|entry| !entry.optional);
+        let cluster = (!is_head || self.state_dir().is_some()).then(|| cluster::DIRECTORY.into());
+        entries.map(|entry| entry.path.as_path().into()).chain(cluster).collect()
+    }
+
+    fn state_dir(&self) -> Option<PathBuf> {
+        self.config.state_dir.as_ref().map(|directory| directory.as_path().into())
+    }
+}
+
+/// Whether slurm.conf, the reports or the munge key could be on shared storage. pcboot's own never are.
+pub fn slurm_files_may_be_mounted(config: &Config) -> bool {
+    config.slurm.as_ref().is_some_and(|slurm| {
+        let own_key = !matches!(slurm.munge_key.as_deref(), Some(MungeKey::File(_)));
+        !(own_key && slurm.conf.is_none() && slurm.reports.is_none() && !slurm.queues().is_empty())
+    })
+}
+
+pub fn discover(c: &Context, _: &Entry) -> Built {
+    Rc::new(steps::discover::Discover { storage: c.config.storage().into(), ec2: c.ec2.clone() })
+}
+
+pub fn join(c: &Context, _: &Entry) -> Built {
+    let head = c.config.head.clone().expect("a checked config names the head of any other node").value;
+    Rc::new(steps::join::Join { head, imds: c.imds() })
+}
+
+pub fn imds(c: &Context, _: &Entry) -> Built {
+    Rc::new(steps::imds::ImdsGuard { access: c.config.imds() })
+}
+
+pub fn identity(c: &Context, _: &Entry) -> Built {
+    Rc::new(steps::identity::Identity {
+        slurm: c.config.slurm.clone(),
+        imds: c.imds(),
+        boot_time: c.config.run_timeout().0,
+    })
+}
+
+pub fn on_start(c: &Context, _: &Entry) -> Built {
+    hooks(c, Event::Start)
+}
+
+pub fn on_configured(c: &Context, _: &Entry) -> Built {
+    hooks(c, Event::Configured)
+}
+
+fn hooks(c: &Context, event: Event) -> Built {
+    let Config { cluster, head, slurm, .. } = &c.config;
+    let slurm = slurm.as_ref().filter(|_| c.config.node_type() == NodeType::Compute);
+    let name = slurm.and_then(|slurm| cluster::node_name(slurm).ok());
+    let queue = slurm.zip(name.as_ref()).and_then(|(slurm, name)| slurm.queue_of(name));
+    let env = [
+        ("PCBOOT_NODE_TYPE", Some(c.config.node_type().to_string())),
+        ("PCBOOT_CLUSTER", cluster.as_ref().map(ToString::to_string)),
+        ("PCBOOT_HEAD", head.as_ref().map(ToString::to_string)),
+        ("PCBOOT_NODE_NAME", name.as_ref().map(ToString::to_string)),
+        ("PCBOOT_QUEUE", queue.map(|queue| queue.name.to_string())),
+    ];
+    let env = env.map(|(name, value)| (name, value.unwrap_or_default())).into();
+    let (hooks, repeat) = (c.config.hooks(event), c.only == Some(event.step()));
+    Rc::new(steps::hooks::Hooks { event, hooks, repeat, env, session: c.session.clone() })
+}
+
+pub fn attach(c: &Context, entry: &Entry) -> Built {
+    let (storage, kms) = (c.config.storage().into(), Kms(c.session.clone()));
+    Rc::new(steps::attach::Attach { storage, ec2: c.ec2.clone(), kms, deadline: entry.timeout.0 })
+}
+
+pub fn raid(c: &Context, _: &Entry) -> Built {
+    Rc::new(steps::raid::Raid { storage: c.config.storage.clone(), ec2: c.ec2.clone() })
+}
+
+pub fn mount(c: &Context, _: &Entry) -> Built {
+    let role = match c.config.node_type() {
+        NodeType::Head => {
+            Role::Head { shares_cluster_directory: c.config.shares_cluster_directory(), state_dir: c.state_dir() }
+        }
+        NodeType::Compute | NodeType::Login => Role::Client,
+    };
+    Rc::new(steps::mount::Mount { storage: c.config.storage.clone(), role, ec2: c.ec2.clone() })
+}
+
+pub fn scratch(c: &Context, _: &Entry) -> Built {
+    Rc::new(steps::scratch::Scratch { storage: c.config.storage.clone(), imds: c.imds() })
+}
+
+pub fn nfs(c: &Context, _: &Entry) -> Built {
+    Rc::new(steps::nfs::Nfs { published: c.config.published(), imds: c.imds() })
+}
+
+pub fn munge(c: &Context, _: &Entry) -> Built {
+    let Config { slurm, cluster, .. } = c.config.clone();
+    Rc::new(steps::munge::Munge { slurm, cluster, node_type: c.config.node_type(), kms: Kms(c.session.clone()) })
+}
+
+pub fn gpu(_: &Context, entry: &Entry) -> Built {
+    Rc::new(steps::gpu::Gpu::new(entry.timeout.0))
+}
+
+pub fn realmemory(c: &Context, _: &Entry) -> Built {
+    Rc::new(steps::realmemory::RealMemory {
+        slurm: c.config.slurm.clone(),
+        mount_points: c.mount_points(),
+        ec2: c.ec2.clone(),
+    })
+}
+
+pub fn report(c: &Context, _: &Entry) -> Built {
+    Rc::new(steps::report::ReportMemory { slurm: c.config.slurm.clone(), imds: c.imds() })
+}
+
+pub fn slurmctld(c: &Context, _: &Entry) -> Built {
+    let Config { slurm, cluster, head, .. } = c.config.clone();
+    let (address, state_dir) = (head.and_then(|head| head.parse().ok()), c.state_dir());
+    Rc::new(steps::slurmctld::Slurmctld {
+        slurm,
+        cluster,
+        address,
+        state_dir,
+        mount_points: c.mount_points(),
+        imds: c.imds(),
+    })
+}
+
+pub fn slurmd(c: &Context, _: &Entry) -> Built {
+    Rc::new(steps::slurmd::Slurmd { slurm: c.config.slurm.clone(), required_mounts: c.mount_points(), imds: c.imds() })
+}

@@ -1,0 +1,202 @@
+//! `scratch`: instance store is one filesystem, kept over a reboot and made again after a stop.
+
+use futures_util::future::try_join_all;
+
+use super::change::{Change, Managed, wraps_change};
+use super::mount::disk::{self, Backing, DiskAction};
+use super::mount::place::Place;
+use super::raid::array::{self, ArrayAction, Found, Spec};
+use super::{Action, Description, Lane, Plan, Step};
+use crate::aws::imds::Imds;
+use crate::config::{Config, RaidLevel, Source, Storage};
+use crate::failure::Result;
+use crate::host::files::Snapshot;
+use crate::host::mounts::Mounts;
+use crate::host::programs::{BLKID, MDADM, MOUNT, Program};
+use crate::host::systemd;
+use crate::storage::evidence::Provenance;
+use crate::storage::filesystem::{self, SCRATCH_LABEL};
+use crate::storage::intent::IntentFile;
+use crate::storage::inventory::{Disk, Inventory, Kind};
+use crate::storage::probe::{Content, probe};
+
+const UNIT: &str = "pcboot-scratch.service";
+/// Just this entry, so that the unit needs neither the head nor user-data.
+const CONFIG: &str = "/etc/pcboot/scratch.json";
+
+pub struct Scratch {
+    /// `None` leaves instance store alone.
+    pub storage: Option<Vec<Storage>>,
+    pub imds: Imds,
+}
+
+pub struct Facts {
+    store: Option<Result<Store>>,
+    config: Snapshot,
+    service: Managed,
+}
+
+pub struct Store {
+    disks: Vec<Disk>,
+    /// Why each of the others is not used.
+    passed_over: Vec<String>,
+    place: Place,
+    array: Option<Found>,
+    backing: Option<Backing>,
+}
+
+pub enum ScratchAction {
+    Array(Box<ArrayAction>),
+    Disk(Box<DiskAction>),
+    /// The filesystem on an array that is still to be started.
+    DecideOnceRunning(Box<Storage>),
+    Change(Change),
+}
+wraps_change!(ScratchAction);
+
+impl Scratch {
+    fn entry(&self) -> Option<&Storage> {
+        self.storage.iter().flatten().find(|entry| entry.source() == Source::InstanceStore)
+    }
+
+    async fn store(&self, entry: &Storage) -> Result<Store> {
+        let mut all = Inventory::local().await?.disks;
+        all.retain(|disk| disk.kind == Kind::InstanceStore);
+        let (mounts, contents) =
+            tokio::try_join!(Mounts::read(), try_join_all(all.iter().map(|disk| probe(&disk.device))))?;
+        let (place, instance) =
+            (Place::observe(&entry.path, &mounts, &[]).await?, &self.imds.identity().await?.instance_id);
+        let (mut ours, mut free, mut passed_over, mut wanted) = (Vec::new(), Vec::new(), Vec::new(), 1);
+        for (disk, content) in all.into_iter().zip(contents) {
+            let intent = IntentFile::new(instance, "filesystem", std::slice::from_ref(&disk)).load().await?;
+            match (&content, disk.device.user()) {
+                (Content::Filesystem(found), _) if found.label.as_deref() == Some(SCRATCH_LABEL) => ours.push(disk),
+                (Content::RaidMember(found), _) if spec(entry, &[]).device.ends_with(&format!("/{}", found.name)) => {
+                    wanted = found.members;
+                    ours.push(disk);
+                }
+                (_, Some(user)) => passed_over.push(format!("{disk} is {user}")),
+                _ if intent.is_some_and(|intent| intent.is_unfinished_format(&content)) => ours.push(disk),
+                (Content::Unsigned(sample), _) if sample.uniform().is_ok() => free.push(disk),
+                _ => passed_over.push(format!("{disk} holds {content}")),
+            }
+        }
+        let disks = if ours.len() >= wanted { ours } else { [ours, free].concat() };
+        // Instance store is encrypted by its hardware, with a new key each time that it is wiped.
+        let provenance = Provenance::new(true, &[], std::time::SystemTime::now());
+        let (mut array, mut backing) = (None, None);
+        if disks.len() > 1 || wanted > 1 {
+            array = Some(Found::observe(disks.clone(), instance, provenance.clone()).await?);
+        }
+        if !disks.is_empty() {
+            backing = Backing::observe(disks.clone(), array.is_some(), &place, instance, provenance).await?;
+        }
+        Ok(Store { disks, passed_over, place, array, backing })
+    }
+}
+
+fn spec(entry: &Storage, disks: &[Disk]) -> Spec {
+    Spec::new(&entry.path, RaidLevel::Stripe, disks.iter().map(Disk::to_string))
+}
+
+fn decide(entry: &Storage, store: &Store, warnings: &mut Vec<String>) -> Result<Vec<ScratchAction>> {
+    warnings.extend(store.passed_over.iter().map(|why| format!("{} leaves a disk alone: {why}.", entry.path)));
+    let mut actions = Vec::new();
+    if let Some(found) = &store.array {
+        let decision = array::decide(&spec(entry, &store.disks), Some(found), warnings)?;
+        actions.extend(decision.actions.into_iter().map(|action| ScratchAction::Array(Box::new(action))));
+    }
+    match &store.backing {
+        Some(backing) => {
+            let (disk_actions, _) = disk::decide(entry, &store.place, Some(backing), warnings)?;
+            actions.extend(disk_actions.into_iter().map(|action| ScratchAction::Disk(Box::new(action))));
+        }
+        None if store.array.is_some() => {
+            store.place.check_free()?;
+            actions.push(ScratchAction::DecideOnceRunning(Box::new(entry.clone())));
+        }
+        None => {}
+    }
+    Ok(actions)
+}
+
+impl Step for Scratch {
+    type Facts = Option<Facts>;
+    type Action = ScratchAction;
+
+    fn programs(&self) -> Vec<Program> {
+        let required = self.entry().filter(|entry| !entry.optional);
+        required.into_iter().flat_map(|entry| [BLKID, MOUNT, MDADM, filesystem::maker(entry.filesystem())]).collect()
+    }
+
+    async fn observe(&self) -> Result<Option<Facts>> {
+        if self.storage.is_none() {
+            return Ok(None);
+        }
+        let config = Snapshot::take(CONFIG).await?;
+        let store = match self.entry() {
+            Some(entry) => Some(self.store(entry).await),
+            None => None,
+        };
+        let has_disks = store
+            .as_ref()
+            .is_some_and(|store| store.as_ref().map_or(true, |s| s.disks.len() + s.passed_over.len() > 0));
+        if !has_disks && config.content.is_none() {
+            return Ok(None);
+        }
+        Ok(Some(Facts { store, config, service: Managed::own(UNIT).await? }))
+    }
+
+    fn plan(&self, facts: Option<Facts>) -> Result<Plan<ScratchAction>> {
+        let mut plan = Plan::default();
+        let Some(Facts { store, config, service }) = facts else { return Ok(plan) };
+        let Some((entry, store)) = self.entry().zip(store) else {
+            plan.then(service.withdraw());
+            plan.then(config.edit(""));
+            return Ok(plan);
+        };
+        let actions = store.and_then(|store| decide(entry, &store, &mut plan.warnings));
+        let actions = plan.tolerate(entry, actions)?.unwrap_or_default();
+        let alone = serde_json::json!(Config { storage: Some(vec![entry.clone()]), ..Config::default() });
+        // There is no fstab line: one for a filesystem that a stop has wiped would hold the boot up.
+        let unit = format!(
+            "[Unit]\nDescription=Mount instance store\nWants=network-online.target\nAfter=network-online.target\n\
+             Before=slurmd.service cloud-final.service\n[Service]\nType=oneshot\nExecStart={}\n[Install]\nWantedBy=multi-user.target\n",
+            systemd::call_pcboot(&format!("step scratch {CONFIG}"))
+        );
+        let install = config.edit(format!("{alone}\n")).map(Change::Edit).into_iter().chain(service.install(unit));
+        plan.together([Lane::for_entry(entry, actions), install.map(ScratchAction::Change).collect::<Vec<_>>().into()]);
+        Ok(plan)
+    }
+
+    async fn apply(&self, action: &ScratchAction) -> Result<()> {
+        match action {
+            ScratchAction::Array(action) => action.apply().await,
+            ScratchAction::Disk(action) => action.apply().await,
+            ScratchAction::Change(change) => change.apply().await,
+            ScratchAction::DecideOnceRunning(entry) => {
+                let store = self.store(entry).await?;
+                for action in disk::decide(entry, &store.place, store.backing.as_ref(), &mut Vec::new())?.0 {
+                    tracing::info!("{}", action.describe().summary);
+                    action.apply().await?;
+                }
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Action for ScratchAction {
+    fn describe(&self) -> Description {
+        match self {
+            Self::Array(action) => action.describe(),
+            Self::Disk(action) => action.describe(),
+            Self::DecideOnceRunning(entry) => DiskAction::DecideOnceAttached((**entry).clone()).describe(),
+            Self::Change(change) => change.describe(),
+        }
+    }
+
+    fn writes_disk(&self) -> bool {
+        !matches!(self, Self::Change(_))
+    }
+}
