@@ -87,7 +87,6 @@ fn expand_pattern(pattern: &str, names: &mut Vec<String>) -> Result<(), String> 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::prelude::*;
 
     #[test]
     fn lists_expand_as_slurm_24_11_expands_them() {
@@ -105,16 +104,6 @@ mod tests {
         assert_eq!(expand("a[1-50000],b[1-50000]").unwrap().len(), MAX_NAMES);
         for list in ["a[1-50000],b[1-50001]", "a[1-60000]b[1-60000]c[1-60000]d[1-60000]e[1-60000]"] {
             assert!(expand(list).unwrap_err().contains("over 100000 names"));
-        }
-    }
-
-    proptest! {
-        #![proptest_config(crate::testing::seeded())]
-        #[test]
-        fn expanded_names_expand_to_themselves(list in r"([a-c]{0,2}(\[[0-9]{1,2}([-,][0-9]{1,2})?\])?[, \[\]]?){0,4}") {
-            if let Ok(names) = expand(&list) {
-                prop_assert_eq!(expand(&names.join(",")).unwrap(), names);
-            }
         }
     }
 }

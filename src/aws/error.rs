@@ -27,7 +27,7 @@ impl ApiError {
             match code {
                 "RequestExpired" | "RequestTimeTooSkewed" => failure.fix("correct this instance's clock."),
                 "AuthFailure" => failure.fix("check this instance's clock, and that its role still exists."),
-                _ => failure,
+                _ => failure.fix(format!("look {code} up in the API reference for {action}.")),
             }
         };
         Self { code: Some(code.into()), message: message.into(), failure: Box::new(failure) }

@@ -18,6 +18,8 @@ struct Lasting {
     file: Option<File>,
     console: Option<File>,
     journal: Option<tracing_journald::Layer>,
+    /// As under a unit, where writing to both would show each line twice.
+    stderr_is_journal: bool,
 }
 
 static LASTING: OnceLock<Lasting> = OnceLock::new();
@@ -35,6 +37,8 @@ pub fn keep() {
     LASTING.get_or_init(|| Lasting {
         file: File::options().create(true).append(true).mode(0o600).open(FILE).ok(),
         console: File::options().append(true).custom_flags(console_flags).open("/dev/console").ok(),
+        stderr_is_journal: nix::sys::stat::fstat(std::io::stderr())
+            .is_ok_and(|stream| std::env::var("JOURNAL_STREAM") == Ok(format!("{}:{}", stream.st_dev, stream.st_ino))),
         journal: tracing_journald::layer().ok().map(|layer| layer.with_syslog_identifier("pcboot".into())),
     });
 }
@@ -59,10 +63,10 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
         let mut line = step.unwrap_or_default();
         event.record(&mut |_: &Field, value: &dyn std::fmt::Debug| line += &format!("{value:?}"));
         let is_progress = *event.metadata().level() <= Level::INFO;
-        if is_progress {
+        if is_progress && !LASTING.get().is_some_and(|lasting| lasting.journal.is_some() && lasting.stderr_is_journal) {
             let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
         }
-        let Some(Lasting { file, console, journal }) = LASTING.get() else { return };
+        let Some(Lasting { file, console, journal, .. }) = LASTING.get() else { return };
         if let Some(mut file) = file.as_ref() {
             let _ = file.write_all(format!("{:.3} {line}\n", jiff::Timestamp::now()).as_bytes());
         }

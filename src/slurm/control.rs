@@ -81,7 +81,7 @@ impl Node {
     }
 }
 
-fn parse_nodes(text: &str) -> Vec<Node> {
+pub fn parse_nodes(text: &str) -> Vec<Node> {
     let mut nodes: Vec<Node> = Vec::new();
     for line in text.lines() {
         if line.starts_with("NodeName=") {

@@ -11,6 +11,9 @@ pub struct Statement {
     pub pairs: Vec<Pair>,
     pub include: Option<String>,
     pub comment: String,
+    /// It ends the file with a backslash, so that it would take in a line added after it.
+    pub dangles: bool,
+    pub has_open_quote: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -61,7 +64,7 @@ pub fn statements(content: &[u8]) -> Vec<Statement> {
         text.extend(code[..code.len() - usize::from(continued)].iter().copied().zip(offset..));
         offset += line.len();
         if !continued || offset == content.len() {
-            result.extend(statement(&text, start..offset, comment));
+            result.extend(statement(&text, start..offset, comment, continued));
             text.clear();
             start = offset;
         }
@@ -80,10 +83,10 @@ fn take<'a>(text: &mut &'a [Placed], matches: impl Fn(u8) -> bool) -> &'a [Place
     taken
 }
 
-fn statement(mut text: &[Placed], bytes: Range<usize>, comment: &[u8]) -> Option<Statement> {
+fn statement(mut text: &[Placed], bytes: Range<usize>, comment: &[u8], dangles: bool) -> Option<Statement> {
     let space = |byte: u8| byte.is_ascii_whitespace();
     let end_of_text = text.iter().rev().find(|(byte, _)| !space(*byte))?.1 + 1;
-    let (mut pairs, mut include) = (Vec::new(), None);
+    let (mut pairs, mut include, mut has_open_quote) = (Vec::new(), None, false);
     while !text.is_empty() {
         take(&mut text, space);
         let key = string(take(&mut text, |byte| !space(byte) && byte != b'=')).to_ascii_lowercase();
@@ -98,12 +101,12 @@ fn statement(mut text: &[Placed], bytes: Range<usize>, comment: &[u8]) -> Option
         let quoted = text.split_first().filter(|((byte, _), _)| *byte == b'"').map(|(_, rest)| rest);
         text = quoted.unwrap_or(text);
         let value = take(&mut text, |byte| if quoted.is_some() { byte != b'"' } else { !space(byte) });
-        take(&mut text, |byte| byte == b'"');
+        has_open_quote |= take(&mut text, |byte| byte == b'"').is_empty() && quoted.is_some();
         let value_bytes = value.first().zip(value.last()).map_or(0..0, |(first, last)| first.1..last.1 + 1);
         pairs.push(Pair { key, value: string(value), value_bytes });
     }
     let comment = String::from_utf8_lossy(comment).trim_start_matches('#').trim().to_owned();
-    Some(Statement { bytes, end_of_text, pairs, include, comment })
+    Some(Statement { bytes, end_of_text, pairs, include, comment, dangles, has_open_quote })
 }
 
 #[cfg(test)]

@@ -58,7 +58,7 @@ impl Nfs {
         let share = |entry: &Storage| {
             let export = entry.export()?;
             let clients = export.clients.map_or_else(vpc, |clients| clients.iter().map(ToString::to_string).collect());
-            Some(Share::new(&entry.path, clients, export.read_only, export.root_squash, !entry.volumes().is_empty()))
+            Some(Share::new(&entry.path, clients, export.read_only, export.root_squash, self.volume_under(entry)))
         };
         let mut shares: Vec<_> = match self.published.storage {
             Some(_) => self.exported().filter_map(share).collect(),
@@ -67,7 +67,13 @@ impl Nfs {
             }
         };
         if self.published.shares_cluster_directory() {
-            let share = Share::new(cluster::DIRECTORY, vpc(), false, true, self.published.state_dir.is_some());
+            let share = Share::new(
+                cluster::DIRECTORY,
+                vpc(),
+                false,
+                true,
+                self.published.state_dir.as_ref().map(|_| cluster::DIRECTORY),
+            );
             shares.push(share.with_root_as(cluster::NODES_ID));
         }
         shares

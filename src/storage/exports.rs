@@ -19,14 +19,22 @@ pub struct Share {
 }
 
 impl Share {
-    /// With `on_volume`, the path is served only while something is mounted there.
-    pub fn new(path: &str, clients: Vec<String>, read_only: bool, root_squash: bool, on_volume: bool) -> Self {
+    /// `volume` is the mount point at or above the path. The path is served only while something is mounted there.
+    pub fn new(path: &str, clients: Vec<String>, read_only: bool, root_squash: bool, volume: Option<&str>) -> Self {
         let access = if read_only { "ro" } else { "rw" };
         let root = if root_squash { "root_squash" } else { "no_root_squash" };
         // A plain directory shares its filesystem with files that are not exported, so the server must check.
-        let scope: &[&str] = if on_volume { &["no_subtree_check", "mountpoint"] } else { &["subtree_check"] };
-        let options = [access, "sync", root].into_iter().chain(scope.iter().copied()).map(str::to_owned);
-        Self { path: path.into(), clients, options: options.chain([fsid(path)]).collect() }
+        let scope = if volume == Some(path) { "no_subtree_check" } else { "subtree_check" };
+        let guard = match volume {
+            Some(volume) if volume == path => Some("mountpoint".to_owned()),
+            // An option has no way to escape a character.
+            Some(volume) if escape(volume) == volume && !volume.contains([',', '(', ')']) => {
+                Some(format!("mountpoint={volume}"))
+            }
+            _ => None,
+        };
+        let options = [access, "sync", root, scope].into_iter().map(str::to_owned).chain(guard).chain([fsid(path)]);
+        Self { path: path.into(), clients, options: options.collect() }
     }
 
     /// Gives clients' root an identity of its own, which no one on the server has.
@@ -91,7 +99,7 @@ mod tests {
         let settings = (prop::collection::btree_set("10\\.[0-2]\\.0\\.0/16", 1..3), any::<[bool; 2]>());
         prop::collection::btree_map(r##"/shared(2| \*\(rw\)|"#\\)?"##, settings, 0..3).prop_map(|all| {
             let share = |(path, (clients, [read_only, squash])): (String, (BTreeSet<String>, [bool; 2]))| {
-                Share::new(&path, clients.into_iter().collect(), read_only, squash, true)
+                Share::new(&path, clients.into_iter().collect(), read_only, squash, Some(&path))
             };
             all.into_iter().map(share).collect()
         })

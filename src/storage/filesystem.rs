@@ -31,7 +31,9 @@ pub fn make(entry: &Storage, uuid: &str, device: &str) -> Command {
     let label = (entry.source() == Source::InstanceStore).then_some(["-L", SCRATCH_LABEL]);
     let command = Command::new(maker(entry.filesystem())).arg("-q").args(label.into_iter().flatten());
     match entry.filesystem() {
-        Filesystem::Ext4 => command.args(["-F", "-U", uuid, "-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1"]),
+        Filesystem::Ext4 => {
+            command.args(["-F", "-b", "4096", "-U", uuid, "-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1"])
+        }
         Filesystem::Xfs => command.args(["-f", "-K", "-m", &format!("uuid={uuid}")]),
     }
     .arg(device)

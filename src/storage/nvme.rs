@@ -45,7 +45,7 @@ pub fn attachment_name(device: &Path) -> Option<String> {
     if status == Ok(0) { parse(&data) } else { None }
 }
 
-fn parse(data: &[u8; IDENTIFY_BYTES]) -> Option<String> {
+pub fn parse(data: &[u8; IDENTIFY_BYTES]) -> Option<String> {
     let name = std::str::from_utf8(&data[3072..3104]).ok()?.trim_end_matches([' ', '\0']);
     (data[..2] == AMAZON && !name.is_empty()).then(|| name.to_owned())
 }

@@ -91,8 +91,7 @@ impl<'a> Splices<'a> {
         let newline = if text.ends_with(b"\r\n") { "\r\n" } else { "\n" };
         // At the end of a file, a line may be unfinished or may continue into nothing.
         let unfinished = if text.ends_with(b"\n") { "" } else { newline };
-        let continued =
-            if text.trim_ascii_end().ends_with(b"\\") && entry.statement.comment.is_empty() { newline } else { "" };
+        let continued = if entry.statement.dangles { newline } else { "" };
         let splices = &mut self.by_file[entry.file];
         splices.push((start..start, format!("{opening}{newline}")));
         splices.push((end..end, format!("{unfinished}{continued}{}{newline}", marker::close(restored))));

@@ -14,7 +14,7 @@ use super::memory::{self, Choice, Estimate, Tolerance};
 use super::reports::{Report, Reports};
 use crate::failure::Result;
 use crate::hostlist;
-use crate::ids::{InstanceType, Mib};
+use crate::ids::{InstanceType, Mib, word};
 
 pub use edit::edits;
 
@@ -55,6 +55,9 @@ pub fn groups(conf: &Conf, version: Version, own: &Path) -> Result<Vec<Group>> {
             continue;
         }
         let Some(label) = statement.node_names().filter(|_| !marker::is_ours(statement)) else { continue };
+        if statement.has_open_quote {
+            return Err(conf.mistake(entry, "a quote is not closed"));
+        }
         let number = |text: &str| text.parse().map_err(|_| conf.mistake(entry, "RealMemory is not a number of MiB"));
         let given = statement.get("realmemory").map(number).transpose()?.map(|mib| (Mib(mib), entry)).or(default);
         let state = statement.get("state").or(default_state);
@@ -67,6 +70,9 @@ pub fn groups(conf: &Conf, version: Version, own: &Path) -> Result<Vec<Group>> {
         total += names.len();
         if names.is_empty() || total > 10 * hostlist::MAX_NAMES {
             return Err(conf.mistake(entry, "a node line names no node, or the file names over a million"));
+        }
+        if let Some(why) = names.iter().find_map(|name| word(name, "-_.", "a node name").err()) {
+            return Err(conf.mistake(entry, &why));
         }
         let cloud = state.is_some_and(|state| state.eq_ignore_ascii_case("cloud"));
         groups.push(Group {

@@ -46,10 +46,15 @@ impl Attach {
     /// Returns once the volume is a disk here.
     pub(super) async fn appearance(&self, id: &VolumeId) -> Result<()> {
         let mut events = BlockEvents::subscribe();
-        while Inventory::scan(&self.ec2).await?.disk(id).is_none() {
+        loop {
+            // sysfs lists a disk a moment before it can be opened, and opening it has its partitions read.
+            if let Some(disk) = Inventory::scan(&self.ec2).await?.disk(id)
+                && disk.pin().await.is_ok()
+            {
+                return Ok(());
+            }
             events.next().await;
         }
-        Ok(())
     }
 
     /// Asks and watches until there is no hope left. Success is seen by [`Self::appearance`], which cancels this.

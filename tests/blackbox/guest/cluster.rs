@@ -207,7 +207,8 @@ fn hanging_fabric_manager(head: &Node, node: &Node) -> Result<()> {
     ];
     with("550.90.07", "run")?.fails(1, &words);
 
-    head.wait_until("sinfo -hR -n cpu-2 -o '%T %E' | grep '^down.* pcboot: gpu failed .fabric-manager'")?;
+    head.wait_until("sinfo -hR -n cpu-2 -o %E | grep '^pcboot: gpu failed .fabric-manager'")?;
+    head.sh("scontrol show node cpu-2 | grep State=DOWN")?;
     let status = head.run("pcboot status --node cpu-2")?;
     assert_eq!(status.code, 1);
     assert_has(&status.stdout, &words);

@@ -1,7 +1,11 @@
 //! Behaviour that needs a real kernel and real services. Each test is one scenario, whose cases share its boots.
 
 mod cluster;
+mod contents;
+mod faults;
 mod head;
+mod killed;
 mod memory;
 mod scratch;
 mod storage;
+mod survival;

@@ -134,7 +134,9 @@ fn home_and_odd_paths(node: &Node) -> Result<()> {
         "touch '{odd}/file'; chmod 755 '{odd}'; mount '{ip}:{odd}' /mnt; test -e /mnt/file; umount /mnt"
     ))?;
     node.sh(&format!("mount {ip}:/home /mnt; touch /mnt/admin/by-root; umount /mnt"))?;
-    node.sh(&format!("mount {ip}:/apps /mnt; touch /mnt/file 2>&1 | grep -q Read-only || test ${{PIPESTATUS[1]}} = 0; umount /mnt"))?;
+    node.sh(&format!(
+        "mount {ip}:/apps /mnt; touch /mnt/file 2>&1 | grep -q Read-only || test ${{PIPESTATUS[1]}} = 0; umount /mnt"
+    ))?;
     node.run("pcboot run --json")?.changes_nothing();
     Ok(())
 }

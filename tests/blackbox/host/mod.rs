@@ -1,7 +1,9 @@
 //! Behaviour that needs no disks and no services.
 
+mod aws;
 mod commands;
 mod executor;
 mod hooks;
 mod remote;
+mod secrets;
 mod signals;

@@ -20,7 +20,7 @@ fn a_guest_sees_volumes_come_and_go_by_serial() -> Result<()> {
 }
 
 #[test]
-fn user_data_runs_and_slurms_nss_module_loads() -> Result<()> {
+fn a_guest_runs_user_data_and_slurms_nss_module_loads() -> Result<()> {
     let cloud = Cloud::start()?;
     let instance = cloud.add_instance(InstanceSpec { cloud_init: true, ..Default::default() })?;
     instance.set_user_data("#!/bin/sh\ntouch /run/user-data-ran\n");

@@ -30,7 +30,11 @@ pub struct Job {
 impl Job {
     /// Waits up to ten minutes for the script to end.
     pub fn wait(self) -> Result<Output> {
-        let status = self.console.explain(self.process.wait(&self.what, Duration::from_secs(600)))?;
+        self.wait_up_to(Duration::from_secs(600))
+    }
+
+    pub fn wait_up_to(self, limit: Duration) -> Result<Output> {
+        let status = self.console.explain(self.process.wait(&self.what, limit))?;
         Ok(Output { code: status.code().unwrap_or(255), stdout: self.process.stdout(), stderr: self.process.stderr() })
     }
 
