@@ -5,13 +5,14 @@ use clap::Args;
 use super::source::{self, Choice};
 use super::{logging, output};
 use crate::aws::Session;
-use crate::config::Document;
+use crate::config::{Config, Document};
 use crate::engine::boot::{self, Request};
 use crate::engine::catalog::Context;
 use crate::engine::dispatch;
 use crate::engine::preview::{Preview, preview};
 use crate::engine::record::{Outcome, Record};
 use crate::failure::{Cause, Failure, Result};
+use crate::host::lock::RunLock;
 
 #[derive(Args)]
 pub struct Run {
@@ -52,24 +53,34 @@ impl Run {
             logging::keep();
         }
         let session = Session::default();
-        let document = match self.choice.find(&session).await? {
-            Some(document) => document,
-            // As a post-install action on a cluster that pcboot did not build, this step needs no settings.
-            None if only == Some("realmemory") => Document::new("the defaults", b"slurm: {}"),
-            None => return Err(source::not_found()),
-        };
-        let config = self.choice.parse(&document);
-        let entries = config.as_ref().map_or(Ok(Vec::new()), |config| dispatch::select(config, only))?;
+        let mut document = self.document(only, &session).await?;
+        let select =
+            |config: &Result<Config>| config.as_ref().map_or(Ok(Vec::new()), |config| dispatch::select(config, only));
+        let mut config = self.choice.parse(&document);
+        let memory_only = matches!(&select(&config)?[..], [entry] if entry.name == "realmemory");
         if self.dry_run {
             return Ok(show_preview(&preview(Context::new(config?, only, session)).await?, json));
         }
+        // A run that never gets the lock signals nothing: the answer belongs to the one that has it.
+        let lock = RunLock::acquire(memory_only, config.clone().unwrap_or_default().run_timeout().0).await?;
+        if lock.waited && !self.choice.is_stdin() {
+            document = self.document(only, &session).await?;
+            config = self.choice.parse(&document);
+        }
         let mut targets =
-            config.as_ref().map_or_else(|_| document.salvage_targets(self.choice.node_type), |config| config.targets());
+            config.as_ref().map_or_else(|_| document.salvage_targets(self.choice.node_type), Config::targets);
         targets.retain(|_| signal);
-        Ok(show_result(
-            &boot::run(Request { document: &document, config, entries, only, targets, session }).await,
-            json,
-        ))
+        let request = Request { document: &document, entries: select(&config)?, config, only, targets, session, lock };
+        Ok(show_result(&boot::run(request).await, json))
+    }
+
+    async fn document(&self, only: Option<&str>, session: &Session) -> Result<Document> {
+        match self.choice.find(session).await? {
+            Some(document) => Ok(document),
+            // As a post-install action on a cluster that pcboot did not build, this step needs no settings.
+            None if only == Some("realmemory") => Ok(Document::new("the defaults", b"slurm: {}")),
+            None => Err(source::not_found()),
+        }
     }
 }
 

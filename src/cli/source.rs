@@ -43,6 +43,13 @@ impl Choice {
         Ok(document)
     }
 
+    /// A pipe cannot be read twice.
+    pub fn is_stdin(&self) -> bool {
+        self.config
+            .as_ref()
+            .is_some_and(|path| path == Path::new("-") || path.starts_with("/dev") || path.starts_with("/proc"))
+    }
+
     pub fn parse(&self, document: &Document) -> Result<Config> {
         document.parse(self.node_type, dispatch::names)
     }

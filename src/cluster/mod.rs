@@ -31,6 +31,8 @@ pub const CONFIG: &str = "config.json";
 pub const MUNGE_CIPHERTEXT: &str = "munge.enc";
 pub const SLURM: &str = "slurm";
 pub const MEMORY_STATE: &str = "slurm/memory.json";
+/// The config that the node lines were last written from, which later reports are applied with.
+pub const APPLIED: &str = "slurm/applied.json";
 pub const ACCESS: &str = "slurm/access.json";
 
 const MEMORY: &str = "memory";

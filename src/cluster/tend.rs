@@ -10,20 +10,29 @@ use crate::slurm::control::{Controller, OUR_REASON};
 pub async fn act_on_notices(controller: &Controller) -> Result<Vec<NodeName>> {
     let mut taken_out = Vec::new();
     for (name, notice) in notices::pending().await? {
-        // The name may have passed to a new instance since, and an administrator's own reason is worth more.
-        if let Some(Notice { instance, reason, in_service }) = notice
-            && claims::verify(&name, &instance).await.is_ok()
-            && controller.node(&name).await?.is_some_and(|node| !node.is_held())
-        {
-            let reason =
-                format!("Reason={OUR_REASON} {:.200}", reason.replace(|c: char| c.is_control() || c == '"', " "));
-            controller
-                .update(&[name.to_string()], &[if in_service { "State=DRAIN" } else { "State=DOWN" }, &reason])
-                .await?;
-            taken_out.push(name.clone());
+        match act_on(controller, &name, notice).await {
+            Ok(acted) => {
+                // Whatever a node has left that cannot be removed must not keep the others' notices from being read.
+                let _ = notices::dismiss(&name).await;
+                taken_out.extend(acted.then_some(name));
+            }
+            Err(failure) => {
+                tracing::warn!("warning: {name} has failed, and Slurm is still to be told: {}", failure.message);
+                notices::ring(&name).await?;
+            }
         }
-        // Whatever a node has left that cannot be removed must not keep the others' notices from being read.
-        let _ = notices::dismiss(&name).await;
     }
     Ok(taken_out)
+}
+
+async fn act_on(controller: &Controller, name: &NodeName, notice: Option<Notice>) -> Result<bool> {
+    let Some(Notice { instance, reason, in_service }) = notice else { return Ok(false) };
+    // The name may have passed to a new instance since, and an administrator's own reason is worth more.
+    if claims::verify(name, &instance).await.is_err() || controller.node(name).await?.is_none_or(|node| node.is_held())
+    {
+        return Ok(false);
+    }
+    let reason = format!("Reason={OUR_REASON} {:.200}", reason.replace(|c: char| c.is_control() || c == '"', " "));
+    controller.update(&[name.to_string()], &[if in_service { "State=DRAIN" } else { "State=DOWN" }, &reason]).await?;
+    Ok(true)
 }

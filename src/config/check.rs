@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::{At, Config, MungeKey, Source, Storage, Target};
+use super::{At, Config, MungeKey, RaidLevel, Source, Storage, Target};
 use crate::failure::list;
 use crate::hostlist::MAX_NAMES;
 use crate::ids::NodeType;
@@ -150,6 +150,21 @@ fn check_storage(entries: &[Storage]) -> Result<(), Mistake> {
             }
         }
     }
+    // The export option that ties a directory to the volume under it has no way to escape these characters.
+    for volume in entries
+        .iter()
+        .filter(|entry| !entry.volumes().is_empty() && entry.path.contains([' ', '\\', '"', '\'', '#', ',', '(', ')']))
+    {
+        let is_inside = |entry: &&Storage| {
+            entry.source() == Source::Directory && entry.path.as_path().starts_with(&volume.path.value)
+        };
+        if let Some(Storage { path, .. }) = entries.iter().filter(is_inside).find(|entry| entry.export().is_some()) {
+            return mistake(
+                path.line,
+                format!("{path} cannot be exported by itself unless {} has a plainer name", volume.path),
+            );
+        }
+    }
     let Some(scratch) = entries.iter().rfind(|entry| entry.instance_store) else { return Ok(()) };
     let nests = |other: &Storage| {
         scratch.path.as_path().starts_with(&other.path.value) || other.path.as_path().starts_with(&scratch.path.value)
@@ -168,7 +183,10 @@ fn problem_with(entry: &Storage) -> Option<&'static str> {
         (is_system_directory(entry.path.as_path()), "is a system directory"),
         (&**entry.path == "/NONE", "is a placeholder, not a path: remove the entry"),
         (entry.sources().count() > 1, "has more than one source: keep one"),
-        (matches!(source, Source::Raid(raid) if raid.volumes.len() < 2), "needs at least two volumes for RAID"),
+        (
+            matches!(source, Source::Raid(raid) if raid.volumes.len() + usize::from(raid.level == RaidLevel::Mirror) < 2),
+            "needs at least two volumes for RAID",
+        ),
         (
             entry.volumes().is_empty() && (entry.attach.is_some() || entry.new),
             "has `attach` or `new`, but no `volume` or `raid`",

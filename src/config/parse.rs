@@ -61,16 +61,26 @@ impl Document {
         #[derive(Deserialize)]
         struct Section {
             node_type: Option<String>,
-            signal: Vec<Target>,
+            signal: Vec<serde_json::Value>,
         }
         let mut lines = self.text.lines().skip_while(|line| !line.starts_with("signal:"));
         let heading = lines.next();
         let body = lines.take_while(|line| line.is_empty() || line.starts_with([' ', '-', '#']));
         let node_type = self.text.lines().find(|line| line.starts_with("node_type:"));
         let alone = node_type.into_iter().chain(heading).chain(body).collect::<Vec<_>>().join("\n");
-        let Ok(Section { node_type, mut signal }) = read(&self.text).or_else(|_| read(&alone)) else {
+        let Ok(Section { node_type, signal }) = read(&self.text).or_else(|_| read(&alone)) else {
             return Vec::new();
         };
+        // A mistake in one target, even in its `count`, must not silence it or the others.
+        let address = |target: &serde_json::Value| {
+            let pick = |keys: &[&str]| {
+                let known = keys.iter().filter_map(|key| Some((key.to_string(), target.get(key)?.clone())));
+                serde_json::from_value::<Target>(known.collect::<serde_json::Map<_, _>>().into()).ok()
+            };
+            let keys = ["stack", "resource", "handle", "node_types", "count"];
+            pick(&keys).or_else(|| pick(&keys[..4]))
+        };
+        let mut signal: Vec<_> = signal.iter().filter_map(address).collect();
         let named = node_type.and_then(|name| name.parse().ok());
         let own = chosen.or(named).unwrap_or(NodeType::Head);
         signal.retain(|target| {
@@ -79,7 +89,26 @@ impl Document {
         signal
     }
 
+    /// Whether a line follows an `args` key with no other key of the config between, so that it may be a secret.
+    fn is_hook_argument(&self, line: u64) -> bool {
+        let is_other_key = |text: &str| {
+            let key = text.trim_start_matches([' ', '\t', '-', '{', '"']).split([':', '"']).next().unwrap_or_default();
+            ["script", "timeout", "node_types", "on_start", "on_configured"].contains(&key)
+                || text.starts_with(char::is_alphabetic)
+        };
+        let lines: Vec<_> = self.text.lines().take(line as usize).collect();
+        let opening = lines.iter().rposition(|text| text.contains("args") || is_other_key(text));
+        opening.is_some_and(|index| {
+            index + 1 < lines.len() && lines[index].contains("args") && !lines[index].contains(']')
+        })
+    }
+
     fn point_at(&self, Mistake { line, message }: Mistake) -> Failure {
+        if self.is_hook_argument(line) {
+            let message =
+                format!("{}, line {line}: `args` must be a list of text. Put each argument in quotes", self.origin);
+            return Failure::new(Cause::BadConfig, message);
+        }
         let message = hide_secrets(&message);
         match line.checked_sub(1).and_then(|index| self.text.lines().nth(index as usize)) {
             Some(text) => Failure::new(Cause::BadConfig, format!("{}, line {line}: {message}", self.origin))
@@ -114,7 +143,12 @@ fn explain(error: &Error) -> Mistake {
         _ if error.budget_breach().is_some() => "the config nests too deeply, or its aliases expand too far".into(),
         other => {
             let text = other.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            text.rsplit_once(" at line ").map_or(text.as_str(), |(message, _)| message).to_owned()
+            match text.rsplit_once(" at line ").map_or(text.as_str(), |(message, _)| message) {
+                "expected mapping start" => "expected `key: value`, with an ordinary space after the colon".into(),
+                "expected sequence start" => "expected a list, such as `[a, b]`".into(),
+                "invalid u32" | "invalid u64" | "invalid usize" => "expected a whole number".into(),
+                message => message.into(),
+            }
         }
     };
     Mistake { line, message }

@@ -91,16 +91,24 @@ fn huge_and_explosive_configs_are_refused() {
 
 #[test]
 fn targets_are_salvaged_from_a_config_that_is_broken_elsewhere() {
-    for broken in [CLEAN.replace("storage", "storge"), CLEAN.replace("]}", "")] {
+    for broken in [
+        CLEAN.replace("storage", "storge"),
+        CLEAN.replace("]}", ""),
+        format!("{CLEAN}timeout: 1").replace("count: 3}", "count: 3, cuont: 1}\n  - 7"),
+    ] {
         assert!(parse(&broken).is_err());
         assert_eq!(Document::new("", broken.as_bytes()).salvage_targets(None), parse(CLEAN).unwrap().targets());
     }
 }
 
 #[test]
-fn an_error_never_quotes_a_handle() {
-    let failure = parse("signal: [{handel: 'https://bucket.example/x?Signature=secret'}]").unwrap_err();
-    assert!(!failure.to_string().contains("secret"), "{failure}");
+fn an_error_never_quotes_a_handle_or_an_argument() {
+    let hooks = ["@secret", "*secret", "token: secret"]
+        .map(|arg| format!("hooks:\n  on_start:\n  - script: /a\n    args:\n    - a\n    - {arg}"));
+    for text in hooks.into_iter().chain(["signal: [{handel: 'https://bucket.example/x?Signature=secret'}]".into()]) {
+        let failure = parse(text).unwrap_err();
+        assert!(!failure.to_string().contains("secret"), "{failure}");
+    }
 }
 
 #[test]
@@ -122,6 +130,10 @@ fn a_mistake_in_a_cluster_is_reported_at_its_line() {
         (
             "storage:\n- {path: /a}\n- {path: /a/b, instance_store: true}".into(),
             "line 3: /a/b is instance store, and cannot",
+        ),
+        (
+            "storage:\n- {path: /a b, volume: vol-0123abcd}\n- {path: /a b/c}".into(),
+            "line 3: /a b/c cannot be exported",
         ),
         ("hooks:\n  on_start: [{script: 'http://a/b'}]".into(), "line 2: a script is an absolute path"),
     ] {

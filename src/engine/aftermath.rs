@@ -49,18 +49,23 @@ pub async fn tell_head(config: &Config, record: &Record, take_out: bool) {
     }
 }
 
-/// Notes a first success, or applies `on_failure`. A node that has once booted may have jobs, and is never shut down.
-pub async fn conclude(config: &Config, record: &Record) -> Result<()> {
+pub async fn note_boot(record: &Record) -> Result<()> {
     let Some(instance) = &record.instance else { return Ok(()) };
     if has_booted(instance).await {
         return Ok(());
     }
-    match &record.failure {
-        None => state::save(&state::instance_file(instance, BOOTED), &serde_json::json!({"at": record.started})).await,
-        Some(fault) if config.on_failure == Some(OnFailure::Shutdown) && fault.failure.cause != Cause::Interrupted => {
-            tracing::info!("shutting down, as `on_failure` says");
-            systemd::systemctl(["poweroff", "--no-block"]).run().await.map(drop)
-        }
-        Some(_) => Ok(()),
+    state::save(&state::instance_file(instance, BOOTED), &serde_json::json!({"at": record.started})).await
+}
+
+/// A node that has once booted may have jobs, and is never shut down.
+pub async fn apply_on_failure(config: &Config, record: &Record) -> Result<()> {
+    let (Some(instance), Some(fault)) = (&record.instance, &record.failure) else { return Ok(()) };
+    if config.on_failure != Some(OnFailure::Shutdown)
+        || fault.failure.cause == Cause::Interrupted
+        || has_booted(instance).await
+    {
+        return Ok(());
     }
+    tracing::info!("shutting down, as `on_failure` says");
+    systemd::systemctl(["poweroff", "--no-block"]).run().await.map(drop)
 }

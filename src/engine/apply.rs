@@ -63,10 +63,6 @@ impl Deadline {
     pub fn new(start: Instant, length: Timeout) -> Self {
         Self { at: start + length.0, length }
     }
-
-    pub fn remaining(&self) -> Duration {
-        self.at.saturating_duration_since(Instant::now())
-    }
 }
 
 /// Runs `work` until the step's deadline or the run's. A panic in it is a failure like any other.

@@ -14,7 +14,7 @@ use super::record::{Fault, Record, Recorder};
 use super::signals::Signals;
 use super::{aftermath, published};
 use crate::aws::Session;
-use crate::config::{Config, Document, Target};
+use crate::config::{Config, Document, Event, Target};
 use crate::failure::{Cause, Failure, Result};
 use crate::host::lock::RunLock;
 use crate::host::{blocking, files, state};
@@ -29,6 +29,7 @@ pub struct Request<'a> {
     pub only: Option<&'a str>,
     pub targets: Vec<Target>,
     pub session: Session,
+    pub lock: RunLock,
 }
 
 /// Where a run leaves its config for later commands.
@@ -37,7 +38,7 @@ pub fn saved_config(instance: &InstanceId) -> PathBuf {
 }
 
 pub async fn run(request: Request<'_>) -> Record {
-    let Request { document, config, entries, only, targets, session } = request;
+    let Request { document, config, entries, only, targets, session, lock } = request;
     // On a compute or login node, this grows by the head's config after the first step.
     let settings = RefCell::new(config.clone().unwrap_or_default());
     let (start, halt) = (Instant::now(), Halt::default());
@@ -45,18 +46,18 @@ pub async fn run(request: Request<'_>) -> Record {
     let signals = Signals::new(session.clone(), targets, dispatch::names(settings.borrow().node_type()));
     tokio::task::spawn_local(halt_on_termination(halt.clone()));
 
-    let lock = tokio::select! {
-        lock = RunLock::acquire(deadline().remaining()) => lock,
-        fault = halt.raised() => Err(fault.failure),
-    };
     let recorder = Recorder::new(only, &document.origin, &entries, session.imds.clone());
-    let is_boot = only.is_none() && config.is_ok() && lock.is_ok();
+    let is_boot = only.is_none() && config.is_ok();
     let execute = async |context: &Context<'_>, entries: &[Entry]| {
         let jobs = jobs(context, entries, &halt);
-        executor::execute(&jobs, deadline(), &halt, &recorder, |step| signals.step_succeeded(step)).await;
+        let has_hook = !context.config.hooks(Event::Configured).is_empty();
+        let hook = entries.iter().position(|entry| has_hook && entry.name == Event::Configured.step());
+        let (before, after) = jobs.split_at(hook.unwrap_or(jobs.len()));
+        executor::execute(before, deadline(), &halt, &recorder, |step| signals.step_succeeded(step)).await;
+        hook.inspect(|_| lock.admit_reports());
+        executor::execute(after, deadline(), &halt, &recorder, |step| signals.step_succeeded(step)).await;
     };
     let steps = async {
-        lock.as_ref().map_err(Failure::clone)?;
         let (mut context, mut rest) = (Context::new(config.clone()?, only, session.clone()), entries.clone());
         recorder.save().await?;
         if entries[0].name == dispatch::FIRST {
@@ -70,7 +71,12 @@ pub async fn run(request: Request<'_>) -> Record {
             recorder.expect(&whole);
             rest = whole[1..].into();
         }
-        execute(&context, &rest).await;
+        let keeping = async { if is_boot { keep_config(document, &session).await } else { Ok(()) } };
+        warn_of(tokio::join!(keeping, execute(&context, &rest)).0);
+        // Before any signal, and also after `step slurmd`: from here on the node may be given work.
+        if halt.fault().is_none() && only.is_none_or(|step| step == "slurmd") {
+            warn_of(aftermath::note_boot(&recorder.snapshot()).await);
+        }
         Ok(())
     };
     let work = async {
@@ -79,10 +85,7 @@ pub async fn run(request: Request<'_>) -> Record {
         }
     };
     let save = async |take_out: bool| {
-        // Without the lock, the record on disk belongs to the run that holds it.
-        if lock.is_ok() {
-            warn_of(recorder.save().await);
-        }
+        warn_of(recorder.save().await);
         if is_boot {
             let config = settings.borrow().clone();
             aftermath::tell_head(&config, &recorder.snapshot(), take_out).await;
@@ -112,8 +115,7 @@ pub async fn run(request: Request<'_>) -> Record {
     save(false).await;
     let (record, config) = (recorder.snapshot(), settings.borrow().clone());
     if is_boot {
-        warn_of(keep_config(document, &session).await);
-        warn_of(aftermath::conclude(&config, &record).await);
+        warn_of(aftermath::apply_on_failure(&config, &record).await);
     }
     record
 }

@@ -156,6 +156,7 @@ pub fn gpu(_: &Context, entry: &Entry) -> Built {
 pub fn realmemory(c: &Context, _: &Entry) -> Built {
     Rc::new(steps::realmemory::RealMemory {
         slurm: c.config.slurm.clone(),
+        cluster: c.config.cluster.clone(),
         mount_points: c.mount_points(),
         ec2: c.ec2.clone(),
     })

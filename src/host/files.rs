@@ -169,6 +169,13 @@ pub fn link(link: &Path, target: &Path) -> Result<()> {
     attempt().while_trying("link", link)
 }
 
+/// Fails if a path that is to be a mount point leads somewhere else.
+pub fn refuse_links(path: &Path) -> Result<()> {
+    let Some(link) = path.ancestors().find(|above| above.is_symlink()) else { return Ok(()) };
+    let message = format!("cannot use {}: {} is a link.", path.display(), link.display());
+    Err(Failure::new(Cause::MountConflict, message).fix("put the real path in the config."))
+}
+
 /// The names in a directory, except those of files that are still being written. A missing one is empty.
 pub fn names_in(directory: &Path) -> Result<Vec<String>> {
     let entries = if_exists(fs::read_dir(directory)).while_trying("read", directory)?;

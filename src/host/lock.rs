@@ -1,8 +1,13 @@
 //! One run at a time.
+//!
+//! There are two locks, because the head must go on taking in its nodes' reports while a run is in a long hook, which
+//! may itself be waiting for a node. `realmemory` alone takes only the second. Any other run takes both.
 
 use std::fs::{self, File};
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
@@ -10,56 +15,88 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use super::{blocking, files};
 use crate::failure::{Cause, Failure, IoContext, Result, list};
 
-const PATH: &str = "/run/pcboot/lock";
-
-/// Children inherit it, so if pcboot is killed, the next run waits for the mkfs that it left running.
-pub struct RunLock(Option<File>);
+const RUN: &str = "/run/pcboot/lock";
+const MEMORY: &str = "/run/pcboot/memory-lock";
 
 /// Set for hooks, so that one which calls pcboot does not wait for the run that is waiting for it.
 pub const HOLDER_VARIABLE: &str = "PCBOOT_RUN_PID";
 
+static INHERITED: OnceLock<RawFd> = OnceLock::new();
+
+/// The descriptor by which children hold the lock. If pcboot is killed, the next run so waits for the mkfs that it
+/// left running.
+pub fn inherited() -> Option<RawFd> {
+    INHERITED.get().copied()
+}
+
+#[derive(Default)]
+pub struct RunLock {
+    run: Option<File>,
+    memory: Option<File>,
+    /// Another run went first, and may have changed anything.
+    pub waited: bool,
+}
+
 impl RunLock {
-    pub async fn acquire(patience: Duration) -> Result<Self> {
+    pub async fn acquire(memory_only: bool, patience: Duration) -> Result<Self> {
         fs::create_dir_all("/run/pcboot").while_trying("create", "/run/pcboot")?;
+        let mut lock = Self::default();
+        if !memory_only {
+            lock.run = lock.take(RUN, patience).await?;
+        }
+        lock.memory = lock.take(MEMORY, patience).await?;
+        if let Some(file) = &lock.run {
+            fcntl(file, FcntlArg::F_SETFD(FdFlag::empty())).while_trying("share", RUN)?;
+            INHERITED.get_or_init(|| file.as_raw_fd());
+        }
+        Ok(lock)
+    }
+
+    /// Lets `realmemory` run beside the rest of this run.
+    pub fn admit_reports(&self) {
+        let _ = self.memory.as_ref().map(File::unlock);
+    }
+
+    /// `None` if the run that started this one has it.
+    async fn take(&mut self, path: &'static str, patience: Duration) -> Result<Option<File>> {
         // Private, since anyone who can open the file can hold the lock.
-        let file = File::options().create(true).append(true).mode(0o600).open(PATH).while_trying("open", PATH)?;
-        let file = match file.try_lock() {
-            Ok(()) => file,
-            Err(_) if std::env::var(HOLDER_VARIABLE).is_ok_and(|pid| Some(pid) == files::attribute(PATH)) => {
-                return Ok(Self(None));
+        let mut file = File::options().create(true).append(true).mode(0o600).open(path).while_trying("open", path)?;
+        if file.try_lock().is_err() {
+            if std::env::var(HOLDER_VARIABLE).is_ok_and(|pid| Some(pid) == files::attribute(path)) {
+                return Ok(None);
             }
-            Err(_) => wait(file, patience).await?,
-        };
-        fs::write(PATH, std::process::id().to_string()).while_trying("write", PATH)?;
-        fcntl(&file, FcntlArg::F_SETFD(FdFlag::empty())).while_trying("share", PATH)?;
-        Ok(Self(Some(file)))
+            self.waited = true;
+            file = wait(file, path, patience).await?;
+        }
+        fs::write(path, std::process::id().to_string()).while_trying("write", path)?;
+        Ok(Some(file))
     }
 }
 
 impl Drop for RunLock {
     /// Closing would not do: a daemon that a child started may still have the file open.
     fn drop(&mut self) {
-        let _ = self.0.as_ref().map(File::unlock);
+        let _ = self.run.as_ref().map(File::unlock);
     }
 }
 
-async fn wait(file: File, patience: Duration) -> Result<File> {
-    let holders = blocking(holders).await;
+async fn wait(file: File, path: &'static str, patience: Duration) -> Result<File> {
+    let holders = blocking(move || holders(path)).await;
     tracing::info!("waiting for another run to finish: {holders}");
     match tokio::time::timeout(patience, blocking(move || file.lock().map(|()| file))).await {
-        Ok(locked) => locked.while_trying("lock", PATH),
+        Ok(locked) => locked.while_trying("lock", path),
         Err(_) => Err(Failure::new(Cause::Locked, format!("another run did not finish in time: {holders}."))
             .fix("wait for it or end it, then run again.")),
     }
 }
 
 /// The run that took the lock, and any process that has inherited it, as `name (pid N)`.
-fn holders() -> String {
+fn holders(path: &str) -> String {
     let entries = |directory: &Path| fs::read_dir(directory).into_iter().flatten().flatten();
-    let taker = files::attribute(PATH);
+    let taker = files::attribute(path);
     list(entries(Path::new("/proc")).filter_map(|process| {
         let pid: u32 = process.file_name().to_str()?.parse().ok().filter(|pid| *pid != std::process::id())?;
-        let is_lock = |fd: fs::DirEntry| fd.path().read_link().is_ok_and(|target| target == Path::new(PATH));
+        let is_lock = |fd: fs::DirEntry| fd.path().read_link().is_ok_and(|target| target == Path::new(path));
         let holds = taker == Some(pid.to_string()) || entries(&process.path().join("fd")).any(is_lock);
         Some(format!("{} (pid {pid})", files::attribute(process.path().join("comm")).filter(|_| holds)?))
     }))

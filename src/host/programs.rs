@@ -15,6 +15,7 @@ const fn program(name: &'static str, package: &'static str) -> Program {
     Program { name, package }
 }
 
+pub const BASH: Program = program("bash", "bash");
 pub const BLKID: Program = program("blkid", "util-linux");
 pub const CP: Program = program("cp", "coreutils");
 pub const DMESG: Program = program("dmesg", "util-linux");
@@ -36,6 +37,7 @@ pub const NVIDIA_SMI: Program = program("nvidia-smi", "of NVIDIA's driver");
 pub const SCONTROL: Program = program("scontrol", "slurm-client (Debian, Ubuntu) or slurm");
 pub const SLURMCTLD: Program = program("slurmctld", "slurmctld (Debian, Ubuntu) or slurm-slurmctld");
 pub const SLURMD: Program = program("slurmd", "slurmd (Debian, Ubuntu) or slurm-slurmd");
+pub const SYSCTL: Program = program("sysctl", "procps (Debian, Ubuntu) or procps-ng");
 pub const SYSTEMCTL: Program = program("systemctl", "systemd");
 pub const UDEVADM: Program = program("udevadm", "udev (Debian, Ubuntu) or systemd-udev");
 pub const UMOUNT: Program = program("umount", "mount (Debian, Ubuntu) or util-linux");

@@ -7,7 +7,8 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use super::command::{Group, tail};
-use super::{blocking, files};
+use super::programs::BASH;
+use super::{blocking, files, lock};
 use crate::failure::{IoContext, Result};
 
 const COPY: &str = "/run/pcboot/script";
@@ -51,7 +52,10 @@ impl Script<'_> {
         let (program, option) =
             interpreter.split_once([' ', '\t']).map_or((interpreter, None), |(p, o)| (p, Some(o.trim())));
         let program = if is_binary { &path } else { Path::new(program) };
-        let mut command = tokio::process::Command::new(program);
+        // A shell holds the run's lock in the script's place, so that a daemon which the script leaves cannot keep it.
+        let closing = lock::inherited().map(|descriptor| format!(" {descriptor}>&-")).unwrap_or_default();
+        let mut command = tokio::process::Command::new(BASH.find()?);
+        command.args(["-c", &format!("\"$@\"{closing}; exit"), "pcboot"]).arg(program);
         if !is_binary {
             command.args(option).arg(&path);
         }

@@ -15,17 +15,21 @@ const MAX_FILES: usize = 20_000;
 
 /// The configured file, or else where this Slurm looks.
 pub fn path(slurm: &Slurm) -> PathBuf {
-    slurm.conf.as_ref().map_or_else(default_path, |conf| conf.as_path().to_owned())
+    let configured = slurm.conf.as_ref().map(|conf| conf.as_path().to_owned());
+    configured.or_else(|| std::env::var_os("SLURM_CONF").map(PathBuf::from)).unwrap_or_else(default_path)
 }
 
+/// Where Slurm looks when nothing tells it otherwise.
 pub fn default_path() -> PathBuf {
-    if let Some(path) = std::env::var_os("SLURM_CONF") {
-        return path.into();
-    }
     // A Slurm built with a prefix, such as /opt/slurm, keeps its configuration under that prefix.
     let scontrol = SCONTROL.find().ok().and_then(|path| path.canonicalize().ok());
+    let prefix = scontrol
+        .as_deref()
+        .and_then(|path| path.ancestors().nth(2))
+        .filter(|prefix| ![Path::new("/"), Path::new("/usr")].contains(prefix));
+    // A wrapper that someone has put on `PATH` is no sign of a prefix.
     let prefix =
-        scontrol.as_deref().and_then(|path| path.ancestors().nth(2)).filter(|prefix| *prefix != Path::new("/usr"));
+        prefix.filter(|prefix| ["lib/slurm", "lib64/slurm"].iter().any(|plugins| prefix.join(plugins).is_dir()));
     let old_debian = Some(PathBuf::from("/etc/slurm-llnl/slurm.conf")).filter(|path| path.exists());
     prefix.map(|prefix| prefix.join("etc/slurm.conf")).or(old_debian).unwrap_or("/etc/slurm/slurm.conf".into())
 }

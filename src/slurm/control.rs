@@ -63,8 +63,21 @@ impl Node {
 
     /// Whether an administrator took it out of service, and not pcboot or Slurm.
     pub fn is_held(&self) -> bool {
-        let automatic =
-            [OUR_REASON, "Low ", "Not responding", "Node unexpectedly rebooted", "ResumeTimeout", "NO NETWORK ADDRESS"];
+        let automatic = [
+            OUR_REASON,
+            "Low RealMemory",
+            "Low socket",
+            "Low CPUs",
+            "gres/",
+            "Kill task failed",
+            "Prolog error",
+            "Epilog error",
+            "batch job complete failure",
+            "Not responding",
+            "Node unexpectedly rebooted",
+            "ResumeTimeout",
+            "NO NETWORK ADDRESS",
+        ];
         // An administrator has to give a reason. Slurm itself forgets one when a node that was off registers.
         let by_hand = !self.reason.is_empty() && !automatic.iter().any(|start| self.reason.starts_with(start));
         (self.is("DRAIN") || self.is("DOWN")) && by_hand

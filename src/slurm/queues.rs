@@ -43,7 +43,11 @@ impl Known {
     }
 
     /// Why a node of this type cannot really have reported this, if it cannot.
-    pub fn objection(&self, report: &Report) -> Option<String> {
+    pub fn objection(&self, report: &Report, queue: &Queue) -> Option<String> {
+        let wanted = |topology: Topology| {
+            topology.cores() * topology.threads_per_core.min(queue.threads_per_core.unwrap_or(u32::MAX))
+        };
+        let fewer = report.topology.map(wanted).zip(self.topology.map(wanted)).filter(|(found, others)| found < others);
         let Hardware { memory, cores, .. } = self.advertised;
         let odd_cores = report.topology.map(Topology::cores).filter(|found| found * 2 < cores || *found > cores * 4);
         (self.memory.estimate.as_ref().and_then(|estimate| estimate.objection(report)))
@@ -52,6 +56,9 @@ impl Known {
                     .then(|| format!("{} MiB is more than its type's {memory} MiB", report.memory))
             })
             .or_else(|| odd_cores.map(|found| format!("it has {found} cores, and its type has {cores}")))
+            .or_else(|| {
+                fewer.map(|(found, others)| format!("it has {found} CPUs, and its queue's other nodes have {others}"))
+            })
     }
 
     fn topology(&self, queue: &Queue) -> Topology {
@@ -113,7 +120,7 @@ impl Knowledge {
                 else {
                     continue;
                 };
-                match known.objection(report) {
+                match known.objection(report, queue) {
                     Some(why) => warnings.push(reports::set_aside(&node, &why)),
                     None => accepted.push(report),
                 }
@@ -121,8 +128,9 @@ impl Knowledge {
             let learn = |(name, (known, accepted)): (InstanceType, (Known, Vec<&Report>))| {
                 let lowest = accepted.iter().map(|report| report.memory).min();
                 let memory = memory::choose(Some(&known.memory), known.memory.estimate.clone(), lowest, tolerance);
-                let topologies = known.topology.into_iter().chain(accepted.iter().filter_map(|report| report.topology));
-                let topology = topologies.min_by_key(|topology| (topology.cores(), topology.threads_per_core));
+                let topologies = accepted.iter().filter_map(|report| report.topology);
+                let topology =
+                    topologies.min_by_key(|topology| (topology.cores(), topology.threads_per_core)).or(known.topology);
                 (name, Known { memory: memory.unwrap_or(known.memory), topology, advertised: known.advertised })
             };
             next.queues.insert(queue.name.to_string(), types.into_iter().map(learn).collect());
@@ -272,6 +280,17 @@ mod tests {
 
         assert_eq!(known.shape(&slurm.queues()[0]).unwrap().memory, Mib(7526), "the smaller type's estimate");
         assert!(warnings[0].contains("q-2") && warnings[1].contains("q-3"), "{warnings:?}");
+    }
+
+    #[test]
+    fn a_node_with_fewer_cpus_than_its_fellows_is_set_aside() {
+        let slurm = slurm("{queues: [{name: q, instance_types: [c5.xlarge], max: 2}]}");
+        let report = |threads| format!("SocketsPerBoard=1 CoresPerSocket=2 ThreadsPerCore={threads} RealMemory=7632");
+        let (known, _) = learn(&Knowledge::default(), &slurm, &[("q-1", &report(2))]);
+
+        let (known, warnings) = learn(&known, &slurm, &[("q-1", &report(2)), ("q-2", &report(1))]);
+
+        assert_eq!((known.shape(&slurm.queues()[0]).unwrap().cpus, warnings.len()), (4, 1));
     }
 
     #[test]

@@ -10,7 +10,7 @@ use super::{Action, Description, Plan, Step};
 use crate::aws::{Session, download, s3};
 use crate::config::{Event, Hook, Script};
 use crate::failure::{Cause, Failure, IoContext, Result};
-use crate::host::programs::Program;
+use crate::host::programs::{BASH, Program};
 use crate::host::{activity, blocking, lock, script, state};
 
 const MAX_BYTES: usize = 64 << 20;
@@ -74,7 +74,7 @@ impl Step for Hooks {
     type Action = RunHook;
 
     fn programs(&self) -> Vec<Program> {
-        Vec::new()
+        self.hooks.iter().map(|_| BASH).collect()
     }
 
     async fn observe(&self) -> Result<Done> {

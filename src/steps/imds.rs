@@ -81,10 +81,10 @@ impl Step for ImdsGuard {
         // nftables.service flushes every table when it starts or reloads, so this follows it.
         let unit = format!(
             "[Unit]\nDescription=Keep ordinary users from instance metadata\nDefaultDependencies=no\n\
-             After=local-fs.target nftables.service\nBefore=network-pre.target basic.target\n\
+             After=local-fs.target nftables.service\nBefore=network-pre.target systemd-user-sessions.service\n\
              PartOf=nftables.service\nReloadPropagatedFrom=nftables.service\n\
              [Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart={nft} -f {RULES}\nExecReload={nft} -f {RULES}\n\
-             [Install]\nWantedBy=sysinit.target nftables.service\n",
+             [Install]\nWantedBy=multi-user.target nftables.service\n",
             nft = systemd::quote(nft)
         );
         plan.then(edit);

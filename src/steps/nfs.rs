@@ -12,11 +12,13 @@ use crate::config::{Config, Storage};
 use crate::failure::{Cause, Failure, Result};
 use crate::host::command::Command;
 use crate::host::files::Snapshot;
-use crate::host::programs::{EXPORTFS, Program, SYSTEMCTL};
+use crate::host::programs::{EXPORTFS, Program, SYSCTL, SYSTEMCTL};
 use crate::host::systemd;
 use crate::storage::exports::{self, Share};
 
 const UNIT: &str = "nfs-server.service";
+
+const SYSCTL_FILE: &str = "/etc/sysctl.d/60-pcboot.conf";
 
 pub struct Nfs {
     /// The config as the nodes get it.
@@ -30,6 +32,8 @@ pub struct Facts {
     live_table: Snapshot,
     server: Managed,
     config: Snapshot,
+    sysctl: Snapshot,
+    delegates: bool,
 }
 
 pub enum NfsAction {
@@ -85,7 +89,7 @@ impl Step for Nfs {
     type Action = NfsAction;
 
     fn programs(&self) -> Vec<Program> {
-        if self.published.shares_cluster_directory() { vec![EXPORTFS, SYSTEMCTL] } else { Vec::new() }
+        if self.published.shares_cluster_directory() { vec![EXPORTFS, SYSCTL, SYSTEMCTL] } else { Vec::new() }
     }
 
     async fn observe(&self) -> Result<Option<Facts>> {
@@ -99,12 +103,24 @@ impl Step for Nfs {
             Managed::extended(UNIT),
             Snapshot::take(cluster::path(cluster::CONFIG))
         )?;
-        Ok(Some(Facts { networks, file, live_table, server, config }))
+        let (sysctl, leases) =
+            tokio::try_join!(Snapshot::take(SYSCTL_FILE), Snapshot::take("/proc/sys/fs/leases-enable"))?;
+        Ok(Some(Facts {
+            networks,
+            file,
+            live_table,
+            server,
+            config,
+            sysctl,
+            delegates: leases.bytes().starts_with(b"1"),
+        }))
     }
 
     fn plan(&self, facts: Option<Facts>) -> Result<Plan<NfsAction>> {
         let mut plan = Plan::default();
-        let Some(Facts { networks, file, live_table, server, config }) = facts else { return Ok(plan) };
+        let Some(Facts { networks, file, live_table, server, config, sysctl, delegates }) = facts else {
+            return Ok(plan);
+        };
         let shares = self.shares(&networks, &file);
         // After the mounts, so that no client is told its handles are stale. Not requiring them, so that one missing
         // volume does not take the other exports down.
@@ -121,6 +137,13 @@ impl Step for Nfs {
         } else {
             server.install(ordering)
         };
+        // Nodes vanish without warning. One that held a delegation would stall each write to that file for 90 s.
+        let no_delegations = [
+            sysctl.edit("fs.leases-enable = 0\n").map(Change::Edit),
+            delegates.then(|| Change::Run(Command::new(SYSCTL).args(["-q", "-p", SYSCTL_FILE]))),
+        ];
+        let no_delegations =
+            no_delegations.into_iter().flatten().filter(|_| !shares.is_empty()).map(NfsAction::Change).collect();
         let edit = file.edit(exports::render(&shares));
         let stale = edit.is_some() || exports::out_of_date(&live_table.text(), &shares).is_some();
         // Never a restart: that would stall every client for the grace period.
@@ -129,7 +152,11 @@ impl Step for Nfs {
             false => Change::start(&server.unit).filter(|_| !shares.is_empty()),
         };
         let serving = edit.map(NfsAction::from).into_iter().chain(serve.map(|how| NfsAction::Serve(how, shares)));
-        plan.together([serving.collect::<Vec<_>>(), install.into_iter().map(NfsAction::Change).collect()]);
+        plan.together([
+            serving.collect::<Vec<_>>(),
+            no_delegations,
+            install.into_iter().map(NfsAction::Change).collect(),
+        ]);
         // Last, so that whatever a node reads in it is already exported.
         let text = format!("{:#}\n", serde_json::json!(self.published)).into_bytes();
         plan.then(

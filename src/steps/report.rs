@@ -1,5 +1,7 @@
 //! `realmemory` on a compute node: it reports its hardware, and waits until Slurm expects no more than it has.
 
+use std::time::{Duration, Instant};
+
 use super::change::{Change, wraps_change};
 use super::{Action, Description, Plan, Step};
 use crate::aws::imds::Imds;
@@ -15,6 +17,8 @@ use crate::ids::NodeName;
 use crate::slurm::control::{Controller, Node, Version};
 use crate::slurm::queues::Knowledge;
 use crate::slurm::reports::Report;
+
+const RING_EVERY: Duration = Duration::from_secs(20);
 
 pub struct ReportMemory {
     pub slurm: Option<Slurm>,
@@ -67,9 +71,14 @@ impl Own {
     }
 
     async fn await_head(&self) -> Result<()> {
-        notices::ring(&self.name).await?;
+        let mut next_ring = Instant::now();
         let (wait, mut pace) = (activity::wait_for("the head to take in this node's report"), Pace::new());
         loop {
+            // The pass that a ring started may have failed.
+            if Instant::now() >= next_ring {
+                notices::ring(&self.name).await?;
+                next_ring = Instant::now() + RING_EVERY;
+            }
             let failure = Failure::new(
                 Cause::HeadNotReady,
                 format!("the head has not taken in this node's {} MiB.", self.report.memory),
@@ -143,7 +152,8 @@ impl Step for ReportMemory {
             .as_ref()
             .zip(own.report.instance_type.as_ref())
             .and_then(|(queue, name)| knowledge.get(queue, name));
-        if let Some(why) = known.and_then(|known| known.objection(&own.report)) {
+        if let Some(why) = known.zip(own.queue.as_ref()).and_then(|(known, queue)| known.objection(&own.report, queue))
+        {
             return Err(Failure::new(
                 Cause::WrongHardware,
                 format!("{} is not what its queue expects: {why}.", own.name),

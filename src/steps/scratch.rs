@@ -71,7 +71,7 @@ impl Scratch {
             let intent = IntentFile::new(instance, "filesystem", std::slice::from_ref(&disk)).load().await?;
             match (&content, disk.device.user()) {
                 (Content::Filesystem(found), _) if found.label.as_deref() == Some(SCRATCH_LABEL) => ours.push(disk),
-                (Content::RaidMember(found), _) if spec(entry, &[]).device.ends_with(&format!("/{}", found.name)) => {
+                (Content::RaidMember(found), _) if found.name == SCRATCH_LABEL => {
                     wanted = found.members;
                     ours.push(disk);
                 }
@@ -96,7 +96,8 @@ impl Scratch {
 }
 
 fn spec(entry: &Storage, disks: &[Disk]) -> Spec {
-    Spec::new(&entry.path, RaidLevel::Stripe, disks.iter().map(Disk::to_string))
+    let spec = Spec::new(&entry.path, RaidLevel::Stripe, disks.iter().map(Disk::to_string));
+    Spec { device: format!("/dev/md/{SCRATCH_LABEL}"), ..spec }
 }
 
 fn decide(entry: &Storage, store: &Store, warnings: &mut Vec<String>) -> Result<Vec<ScratchAction>> {

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use super::change::Change;
 use crate::cluster;
-use crate::config::Slurm;
+use crate::config::{ClusterName, Config, Slurm};
 use crate::failure::Result;
 use crate::host::blocking;
+use crate::host::files::Snapshot;
 use crate::slurm::conf::Conf;
 use crate::slurm::own;
 
@@ -46,4 +47,12 @@ pub async fn links(conf: &Path, is_ours: bool, has_queues: bool) -> Vec<Change> 
 pub fn has_power_saving(slurm: &Slurm, conf: Option<&Conf>) -> bool {
     slurm.settings.keys().any(|key| key.eq_ignore_ascii_case("resumeprogram"))
         || conf.is_some_and(|conf| !own::is_ours(conf) && conf.sets_outside("resumeprogram", &shared(own::NODES_CONF)))
+}
+
+/// Records the Slurm settings for `pcboot-watch`, if they have changed.
+pub async fn applied(cluster: &Option<ClusterName>, slurm: &Slurm) -> Result<Option<Change>> {
+    let config = Config { cluster: cluster.clone(), slurm: Some(slurm.clone()), ..Config::default() };
+    let text = format!("{:#}\n", serde_json::json!(config)).into_bytes();
+    let file = Snapshot::take(cluster::path(cluster::APPLIED)).await?;
+    Ok((file.bytes() != text).then_some(Change::Record(cluster::APPLIED, text)))
 }

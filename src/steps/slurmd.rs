@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::change::{Change, Managed, wraps_change};
 use super::{Action, Description, Plan, Step};
 use crate::aws::imds::Imds;
-use crate::cluster::{self, Access, ConfSource};
+use crate::cluster::{self, Access, ConfSource, notices};
 use crate::config::Slurm;
 use crate::failure::{Cause, Failure, Result};
 use crate::host::activity;
@@ -70,6 +70,8 @@ impl Own {
     async fn join(&self, start: Option<&Change>) -> Result<()> {
         let (Self { name, address, controller }, mut pace) = (self, Pace::new());
         let names = [name.to_string()];
+        // An earlier failure that the head has not acted on is no longer true.
+        notices::dismiss(name).await?;
         let since = start.map(|_| jiff::Timestamp::now().as_second());
         let (mut start, wait) = (start, activity::wait_for("the controller to answer"));
         loop {

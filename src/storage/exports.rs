@@ -25,14 +25,8 @@ impl Share {
         let root = if root_squash { "root_squash" } else { "no_root_squash" };
         // A plain directory shares its filesystem with files that are not exported, so the server must check.
         let scope = if volume == Some(path) { "no_subtree_check" } else { "subtree_check" };
-        let guard = match volume {
-            Some(volume) if volume == path => Some("mountpoint".to_owned()),
-            // An option has no way to escape a character.
-            Some(volume) if escape(volume) == volume && !volume.contains([',', '(', ')']) => {
-                Some(format!("mountpoint={volume}"))
-            }
-            _ => None,
-        };
+        let guard =
+            volume.map(|volume| if volume == path { "mountpoint".into() } else { format!("mountpoint={volume}") });
         let options = [access, "sync", root, scope].into_iter().map(str::to_owned).chain(guard).chain([fsid(path)]);
         Self { path: path.into(), clients, options: options.collect() }
     }

@@ -51,7 +51,12 @@ pub fn mount_command(kind: &str, options: &str, source: &str, path: &str) -> Com
 
 pub async fn make_mount_point(path: &Path) -> Result<()> {
     let path = path.to_owned();
-    blocking(move || files::create_directories(&path).while_trying("create", &path)).await
+    blocking(move || {
+        // A volume that has just been mounted above it may hold a link to anywhere.
+        files::refuse_links(&path)?;
+        files::create_directories(&path).while_trying("create", &path)
+    })
+    .await
 }
 
 /// Mounts a local device. udev's helpers hold a new one for a moment, so "busy" is tried again.
@@ -76,6 +81,7 @@ pub async fn mount(command: &Command, path: &Path) -> Result<()> {
 /// The copy is made under another name and moved into place whole, so that a repeat after a crash neither keeps a
 /// partial file nor replaces one that has been written since.
 pub async fn fill(kind: &str, device: &str, uuid: Uuid, covered: &Path) -> Result<()> {
+    make_mount_point(covered).await?;
     let staging = PathBuf::from(format!("/run/pcboot/new-{uuid}"));
     let incoming = staging.join(".pcboot-incoming");
     if Mounts::read().await?.at(&staging).is_none() {

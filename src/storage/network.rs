@@ -97,11 +97,13 @@ impl NetworkMount {
     }
 
     pub fn fstab_line(&self) -> fstab::Line {
+        // A node may start long before its server. Nothing but slurmd waits for this.
+        let retry = if self.kind.starts_with("nfs") { ",retry=720" } else { "" };
         fstab::Line::new(
             self.source.clone(),
             &self.path,
             self.kind,
-            &format!("{},x-systemd.mount-timeout=3min", self.options),
+            &format!("{}{retry},x-systemd.mount-timeout=12h", self.options),
         )
     }
 

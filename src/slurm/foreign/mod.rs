@@ -109,14 +109,20 @@ impl Group {
     pub fn decide(&self, reports: &Reports, estimate: Option<&Estimate>, warnings: &mut Vec<String>) -> Verdict {
         let fresh = estimate.filter(|estimate| self.needs_estimate(&estimate.instance_type, reports));
         let estimate = fresh.or(self.previous.as_ref().and_then(|old| old.estimate.as_ref())).cloned();
-        // With no estimate to judge by, a value that other nodes still bear out serves as the yardstick.
+        // With no estimate to judge by, a value that other nodes still bear out serves as the yardstick, or else half of
+        // the typical report.
         let borne_out = |value: &Mib| self.reported(reports).any(|(_, report)| report.memory >= *value);
         let yardstick =
             self.previous.as_ref().map(|old| old.memory).or(self.given.map(|given| given.0)).filter(borne_out);
+        let mut amounts: Vec<_> = self.reported(reports).map(|(_, report)| report.memory).collect();
+        amounts.sort();
+        let yardstick = yardstick.max(amounts.get(amounts.len() / 2).map(|typical| typical.percent(50)));
         let mut lowest: Option<Mib> = None;
         for (name, report) in self.reported(reports) {
             let halved = yardstick.filter(|value| report.memory < value.percent(50));
-            let halved = halved.map(|value| format!("{} MiB is under half of its group's {value} MiB", report.memory));
+            let halved = halved.map(|value| {
+                format!("{} MiB is far below the {value} MiB that others of its group have", report.memory)
+            });
             match estimate.as_ref().and_then(|estimate| estimate.objection(report)).or(halved) {
                 Some(why) => warnings.push(super::reports::set_aside(name, &why)),
                 None => lowest = Some(lowest.map_or(report.memory, |lowest| lowest.min(report.memory))),

@@ -82,6 +82,13 @@ fn an_administrators_value_changes_only_if_a_node_would_drain() {
 }
 
 #[test]
+fn an_absurd_report_does_not_decide_how_far_a_value_is_lowered() {
+    let mut files = Files::new("NodeName=a[1-2] RealMemory=64000\n", "");
+    assert_eq!(files.run(&[("a1", 63622), ("a2", 100)], None).len(), 1);
+    assert_eq!(files.effective()["a[1-2]"], 62349);
+}
+
+#[test]
 fn an_estimate_serves_until_the_first_report_and_guards_against_an_absurd_one() {
     let estimate = Estimate::new("m5.4xlarge".parse().unwrap(), Mib(65536));
     let mut files = Files::new("NodeName=a[1-2]\n", "");

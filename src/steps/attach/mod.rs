@@ -23,8 +23,6 @@ use crate::storage::point::{AttachmentPoint, Taken};
 
 /// EC2's reads lag its writes, so a volume made moments ago may not be listed yet.
 const LISTING_LAG: Duration = Duration::from_secs(3);
-/// How long to wait for answers that only add to what the disks already show.
-const OPTIONAL_ANSWER: Duration = Duration::from_secs(5);
 
 pub struct Attach {
     pub storage: Vec<Storage>,
@@ -91,13 +89,13 @@ impl Attach {
     fn check(&self, id: &VolumeId, facts: &Facts) -> Result<Option<(Volume, KeyState)>> {
         let Identity { instance_id, availability_zone, region, .. } = &facts.identity;
         let volume = facts.volumes.iter().find(|volume| volume.id == *id);
+        facts.obstacles.get(id).cloned().map_or(Ok(()), Err)?;
         if facts.inventory.disk(id).is_some() {
             // Only Multi-Attach can be in two places. For any other volume, EC2's answer is merely stale.
             let shared = volume.filter(|volume| volume.origin.multi_attach);
             let other = shared.and_then(|volume| Some((volume, refusals::other_holder(volume, instance_id)?)));
             return other.map_or(Ok(None), |(volume, holder)| Err(refusals::in_use(volume, holder)));
         }
-        facts.obstacles.get(id).cloned().map_or(Ok(()), Err)?;
         let volume = volume.ok_or_else(|| refusals::not_found(id, region))?;
         let key = volume.origin.key.as_ref().and_then(|key| facts.keys.get(key)).cloned().unwrap_or(KeyState::Unknown);
         refusals::check(volume, availability_zone, &key)?;
@@ -129,9 +127,12 @@ impl Step for Attach {
                 Err(failure) => obstacles.extend(wanted.into_iter().map(|id| (id, Failure::clone(&failure)))),
             }
         } else if !wanted.is_empty() {
-            // Volumes attached at launch need no permission, but their origin is evidence about their contents.
-            let answer = tokio::time::timeout(OPTIONAL_ANSWER, self.ec2.volumes(&wanted)).await;
-            volumes = answer.ok().and_then(|answer| answer.ok()).unwrap_or_default();
+            // Volumes attached at launch need no permission. If there is one, EC2 can tell that they are shared or new.
+            match self.describe(&wanted).await {
+                Ok(answer) => volumes = answer,
+                Err(failure) if matches!(failure.cause, Cause::AccessDenied | Cause::NoCredentials) => {}
+                Err(failure) => obstacles.extend(wanted.into_iter().map(|id| (id, failure.clone()))),
+            }
         }
         let absent: Vec<_> = volumes.iter().filter(|volume| inventory.disk(&volume.id).is_none()).collect();
         let keys: BTreeSet<_> = absent.iter().filter_map(|volume| volume.origin.key.clone()).collect();

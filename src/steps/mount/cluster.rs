@@ -21,9 +21,10 @@ pub struct ClusterDirectory {
 }
 
 impl ClusterDirectory {
-    pub async fn observe(state_dir: Option<PathBuf>, mounts: &Mounts) -> Result<Self> {
+    pub async fn observe(state_dir: Option<PathBuf>, mounts: &Mounts, fstab: &[fstab::Line]) -> Result<Self> {
+        let has_line = fstab.iter().any(|line| line.is_ours() && line.path == DIRECTORY && line.kind == "none");
         let (is_bound, kept) = (mounts.at(DIRECTORY).is_some(), state_dir.clone());
-        blocking(move || check(kept.as_deref(), is_bound)).await?;
+        blocking(move || check(kept.as_deref(), is_bound, has_line)).await?;
         let layout = cluster::layout();
         let amiss = if state_dir.is_some() && !is_bound { layout } else { Directory::amiss(layout).await };
         Ok(Self { state_dir, is_bound, amiss })
@@ -42,13 +43,19 @@ impl ClusterDirectory {
     }
 }
 
-fn check(state_dir: Option<&Path>, is_bound: bool) -> Result<()> {
+fn check(state_dir: Option<&Path>, is_bound: bool, is_kept_elsewhere: bool) -> Result<()> {
     let user = nix::unistd::User::from_uid(NODES_ID.into()).ok().flatten().map(|user| user.name);
     if let Some(name) = user.or_else(|| Some(nix::unistd::Group::from_gid(NODES_ID.into()).ok()??.name)) {
         let message = format!("{name} has the id {NODES_ID}, which pcboot keeps for the nodes' root.");
         return Err(Failure::new(Cause::StateDirectory, message).fix("give that user or group another id."));
     }
-    let Some(state_dir) = state_dir else { return Ok(()) };
+    let Some(state_dir) = state_dir else {
+        return if is_kept_elsewhere {
+            Err(cluster::misplaced_state(Path::new("`state_dir`"), Path::new(DIRECTORY)))
+        } else {
+            Ok(())
+        };
+    };
     let kept = state_dir.join("cluster");
     let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
     // Starting afresh over a cluster that is in use would change its munge key and forget its jobs.

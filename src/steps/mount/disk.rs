@@ -161,10 +161,10 @@ pub fn decide(
             }
         }
         match new {
-            Some(uuid) if place.has_files => {
+            Some(uuid) if place.has_files || place.is_covered => {
                 actions.push(DiskAction::Fill { path: path.clone(), filesystem: filesystem.clone(), uuid })
             }
-            None if place.has_files => {
+            None if place.has_files && !place.is_covered => {
                 warnings.push(format!("the mount at {path} hides files that the root disk has there."))
             }
             _ => {}
@@ -253,7 +253,7 @@ impl DiskAction {
             }
             Self::Record { path, .. } => Description::new(format!("{path}: record that it has a filesystem")),
             Self::Fill { path, .. } => {
-                Description::new(format!("{path}: copy the files that are there now onto the new filesystem"))
+                Description::new(format!("{path}: copy any files that are there onto the new filesystem"))
             }
             Self::Mount { path, what, command, .. } => {
                 Description::new(format!("{path}: mount {what}")).with([command])

@@ -102,13 +102,12 @@ fn decide(
     entry: &Storage,
     place: &Place,
     found: &Found,
-    is_covered: bool,
     warnings: &mut Vec<String>,
 ) -> Result<(Vec<MountAction>, Option<Line>)> {
     match found {
         Found::Directory => {
             let create = Change::CreateDirectory(Directory::new(entry.path.as_path(), entry.mode().0));
-            Ok((Vec::from_iter((!place.exists || is_covered).then(|| create.into())), None))
+            Ok((Vec::from_iter((!place.exists || place.is_covered).then(|| create.into())), None))
         }
         Found::Disk(backing) => {
             let (actions, line) = disk::decide(entry, place, backing.as_deref(), warnings)?;
@@ -142,10 +141,11 @@ impl Step for Mount {
     }
 
     async fn observe(&self) -> Result<Option<Facts>> {
-        let mounts = Mounts::read().await?;
+        let (mounts, fstab) = tokio::try_join!(Mounts::read(), Snapshot::take(fstab::PATH))?;
+        let lines = fstab::lines(fstab.bytes());
         let (cluster, head) = match &self.role {
             Role::Head { shares_cluster_directory: true, state_dir } => {
-                (Some(ClusterDirectory::observe(state_dir.clone(), &mounts).await?), None)
+                (Some(ClusterDirectory::observe(state_dir.clone(), &mounts, &lines).await?), None)
             }
             Role::Head { .. } if self.storage.is_none() => return Ok(None),
             Role::Head { .. } => (None, None),
@@ -153,13 +153,17 @@ impl Step for Mount {
         };
         let on_disks = self.entries().any(|entry| self.is_on_disks(entry));
         let inventory = if on_disks { Inventory::scan(&self.ec2).await? } else { Inventory::default() };
-        let fstab = Snapshot::take(fstab::PATH).await?;
-        let lines = fstab::lines(fstab.bytes());
         let observe = async |entry: &Storage| {
             let place = Place::observe(&entry.path, &mounts, &lines).await?;
             self.find(entry, &place, &inventory, head).await.map(|found| (place, found))
         };
-        Ok(Some(Facts { entries: join_all(self.entries().map(observe)).await, cluster, head, fstab }))
+        let mut entries = join_all(self.entries().map(observe)).await;
+        let mounting = entries.iter().flatten().filter(|(_, found)| !matches!(found, Found::Directory));
+        let above: Vec<_> = mounting.map(|(place, _)| place.clone()).collect();
+        for (place, _) in entries.iter_mut().flatten() {
+            place.is_covered = above.iter().any(|above| above.will_cover(place));
+        }
+        Ok(Some(Facts { entries, cluster, head, fstab }))
     }
 
     fn plan(&self, facts: Option<Facts>) -> Result<Plan<MountAction>> {
@@ -171,14 +175,10 @@ impl Step for Mount {
         let (mut by_depth, mut lines) =
             (BTreeMap::<usize, Vec<_>>::new(), Vec::from_iter(old.iter().filter(untouched).cloned()));
         for (entry, found) in self.entries().zip(&entries) {
-            let decided = found.as_ref().map_err(Clone::clone).and_then(|(place, found)| {
-                // What is about to be mounted above a directory may or may not have it.
-                let is_covered = entries
-                    .iter()
-                    .flatten()
-                    .any(|(above, found)| above.will_cover(place) && !matches!(found, Found::Directory));
-                decide(entry, place, found, is_covered, &mut plan.warnings)
-            });
+            let decided = found
+                .as_ref()
+                .map_err(Clone::clone)
+                .and_then(|(place, found)| decide(entry, place, found, &mut plan.warnings));
             let (actions, line) = plan.tolerate(entry, decided)?.unzip();
             // An optional entry that is not there keeps the line that it had.
             let is_absent = entry.optional && (actions.is_none() || matches!(found, Ok((_, Found::Disk(None)))));

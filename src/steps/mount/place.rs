@@ -14,6 +14,8 @@ pub struct Place {
     pub path: AbsolutePath,
     pub exists: bool,
     pub has_files: bool,
+    /// Something is still to be mounted above it, so that what is there now says nothing.
+    pub is_covered: bool,
     pub mounted: Option<Mount>,
     /// A mount that one at this path would hide.
     beneath: Option<PathBuf>,
@@ -27,6 +29,7 @@ impl Place {
             path: path.clone(),
             exists: true,
             has_files: false,
+            is_covered: false,
             mounted: mounts.at(path).cloned(),
             beneath: mounts.beneath(path.as_path()).map(|mount| mount.path.clone()),
             foreign_line: fstab
@@ -47,12 +50,7 @@ impl Place {
 
     fn look(&mut self) -> Result<()> {
         let path = self.path.as_path();
-        let nearest = path.ancestors().find(|above| above.symlink_metadata().is_ok()).unwrap_or(path);
-        let real = nearest.canonicalize().while_trying("follow", nearest)?;
-        if real != nearest {
-            let why = format!("{} is a link to {}", nearest.display(), real.display());
-            return Err(self.conflict(&why).fix("put the real path in the config."));
-        }
+        files::refuse_links(path)?;
         let entries = files::if_exists(fs::read_dir(path)).while_trying("read", path)?;
         self.exists = entries.is_some();
         self.has_files = entries.is_some_and(|mut entries| entries.next().is_some());

@@ -190,6 +190,13 @@ fn create(spec: &Spec, found: &Found) -> Result<Decision> {
         evidence::prove_blank(&disk.to_string(), &disk.device, content, &found.provenance)
     };
     let blanks = others.iter().map(prove).collect::<Result<Vec<_>>>()?;
+    if found.members.len() == 1 {
+        return Err(mismatch(spec, found, "one volume can be the survivor of a RAID 1, but cannot start one"));
+    }
+    // Such a stripe would look neither blank nor formatted.
+    if spec.level == RaidLevel::Stripe && blanks.iter().any(|blank| blank.is_zeros() != blanks[0].is_zeros()) {
+        return Err(mismatch(spec, found, "some of its volumes read as new encrypted ones do, and some do not"));
+    }
     let identical = blanks.len() == found.members.len() && blanks.iter().all(evidence::Blank::is_zeros);
     let uuid = ArrayUuid(found.intent.as_ref().map_or(found.fresh_uuid, Intent::uuid));
     let disks = found.disks();

@@ -13,7 +13,7 @@ use super::change::{Change, wraps_change};
 use super::{Action, Description, Plan, Step, slurm_files};
 use crate::aws::ec2::Ec2;
 use crate::cluster;
-use crate::config::Slurm;
+use crate::config::{ClusterName, Slurm};
 use crate::failure::Result;
 use crate::host::files::Edit;
 use crate::host::mounts::Mounts;
@@ -28,6 +28,7 @@ use crate::slurm::reports::{self, Report, Reports};
 
 pub struct RealMemory {
     pub slurm: Option<Slurm>,
+    pub cluster: Option<ClusterName>,
     /// The paths at which earlier steps mount something.
     pub mount_points: Vec<PathBuf>,
     pub ec2: Ec2,
@@ -78,7 +79,7 @@ impl Step for RealMemory {
             slurm_files::load(&path),
             Version::of(SLURMCTLD),
             Reports::read(cluster::reports(slurm)),
-            Queues::observe(slurm, &self.ec2)
+            Queues::observe(slurm, &self.cluster, &self.ec2)
         )?;
         let (groups, running) = match &conf {
             Some(conf) => (
@@ -113,9 +114,7 @@ impl Step for RealMemory {
         let mut reshaped = false;
         if let Some(queues) = &found.queues {
             let decision = queues.decide(slurm, &found, &mut plan.warnings);
-            plan.then(
-                decision.knowledge.map(|content| MemoryAction::Change(Change::Record(cluster::MEMORY_STATE, content))),
-            );
+            plan.then(decision.records);
             edits.extend(decision.edits);
             settings.extend(decision.settings);
             reshaped = decision.reshaped;

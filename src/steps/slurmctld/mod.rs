@@ -38,8 +38,10 @@ pub struct Facts {
     daemon: Managed,
     /// The running controller has other files than those on disk.
     is_outdated: bool,
-    has_unparked_nodes: bool,
+    nodes: Vec<Node>,
     watch: Watch,
+    /// With queues, `realmemory` records this.
+    applied: Option<Change>,
     access: Snapshot,
 }
 
@@ -47,13 +49,18 @@ pub enum ControllerAction {
     Change(Change),
     Activate(Activation),
     AwaitAnswer(Controller),
-    Park(Controller),
+    /// Drains the nodes that have no instance, or with `false` undoes that, for Slurm to launch them.
+    Park(Controller, bool),
 }
 wraps_change!(ControllerAction);
 
-/// A queue's node that no instance has joined as. Slurm would give it jobs and wait for it to be powered up.
-fn is_unparked(slurm: &Slurm, node: &Node) -> bool {
-    slurm.queue_of(&node.name).is_some() && node.is("POWERED_DOWN") && !node.is("DOWN") && !node.is("DRAIN")
+const PARKED: &str = "no instance has joined";
+
+/// Slurm would give jobs to a node that has no instance, and wait for it to be powered up.
+fn needs_change(slurm: &Slurm, node: &Node, parks: bool) -> bool {
+    let is_free = !node.is("DOWN") && !node.is("DRAIN");
+    let is_amiss = if parks { is_free } else { node.is("DRAIN") && node.reason.contains(PARKED) };
+    slurm.queue_of(&node.name).is_some() && node.is("POWERED_DOWN") && is_amiss
 }
 
 impl Step for Slurmctld {
@@ -72,17 +79,17 @@ impl Step for Slurmctld {
             Watch::observe(),
             Snapshot::take(cluster::path(cluster::ACCESS))
         )?;
-        let (mut is_outdated, mut has_unparked_nodes) = (false, false);
+        let (mut is_outdated, mut nodes) = (false, Vec::new());
         if let Some(controller) =
             files.current.as_ref().filter(|_| daemon.unit.active && !slurm.queues().is_empty()).map(Controller::new)
         {
             controller.wait_until_up().await?;
-            let (outdated, nodes) = tokio::try_join!(controller.is_outdated(), controller.nodes())?;
-            (is_outdated, has_unparked_nodes) =
-                (outdated && files.is_ours(), nodes.iter().any(|node| is_unparked(slurm, node)));
+            (is_outdated, nodes) = tokio::try_join!(controller.is_outdated(), controller.nodes())?;
+            is_outdated &= files.is_ours();
         }
+        let applied = slurm_files::applied(&self.cluster, slurm).await?.filter(|_| slurm.queues().is_empty());
         let is_default_path = files.path == conf::default_path();
-        Ok(Some(Facts { files, is_default_path, daemon, is_outdated, has_unparked_nodes, watch, access }))
+        Ok(Some(Facts { files, is_default_path, daemon, is_outdated, nodes, applied, watch, access }))
     }
 
     fn plan(&self, facts: Option<Facts>) -> Result<Plan<ControllerAction>> {
@@ -112,7 +119,7 @@ impl Step for Slurmctld {
         }
         let drop_in = daemon.file.edit(systemd::section("Unit", unit) + &systemd::section("Service", service));
         let reload_due = drop_in.is_some() || daemon.unit.needs_reload || !facts.watch.files().is_empty();
-        plan.then(drop_in);
+        plan.then(drop_in.map(Change::Edit).into_iter().chain(facts.applied.clone()));
         plan.then(Change::enable(&[&daemon.unit, facts.watch.unit()], reload_due));
         plan.then([Change::start(facts.watch.unit()), Change::start(&daemon.unit)].into_iter().flatten());
 
@@ -125,11 +132,10 @@ impl Step for Slurmctld {
             );
         }
         plan.then((!daemon.unit.active).then(|| ControllerAction::AwaitAnswer(controller.clone())));
-        let parks = !slurm.queues().is_empty() && !slurm_files::has_power_saving(slurm, Some(&conf));
-        plan.then(
-            (parks && (facts.has_unparked_nodes || restart || !daemon.unit.active))
-                .then_some(ControllerAction::Park(controller)),
-        );
+        let parks = !slurm_files::has_power_saving(slurm, Some(&conf));
+        let may_be_amiss =
+            facts.nodes.iter().any(|node| needs_change(slurm, node, parks)) || restart || !daemon.unit.active;
+        plan.then((may_be_amiss && !slurm.queues().is_empty()).then_some(ControllerAction::Park(controller, parks)));
         let access = state::encode(&files.access(&conf));
         plan.then((facts.access.bytes() != access).then_some(Change::Record(cluster::ACCESS, access)));
         Ok(plan)
@@ -140,11 +146,12 @@ impl Step for Slurmctld {
             ControllerAction::Change(change) => change.apply().await,
             ControllerAction::Activate(activation) => activation.apply().await,
             ControllerAction::AwaitAnswer(controller) => controller.wait_until_up().await,
-            ControllerAction::Park(controller) => {
-                let nodes = controller.nodes().await?.into_iter();
-                let unparked = nodes.filter(|node| self.slurm.as_ref().is_some_and(|slurm| is_unparked(slurm, node)));
-                let reason = format!("Reason={OUR_REASON} no instance has joined");
-                controller.update(&unparked.map(|node| node.name).collect::<Vec<_>>(), &["State=DRAIN", &reason]).await
+            ControllerAction::Park(controller, parks) => {
+                let mut nodes = controller.nodes().await?;
+                nodes.retain(|node| self.slurm.as_ref().is_some_and(|slurm| needs_change(slurm, node, *parks)));
+                let reason = format!("Reason={OUR_REASON} {PARKED}");
+                let changes: &[&str] = if *parks { &["State=DRAIN", &reason] } else { &["State=UNDRAIN"] };
+                controller.update(&nodes.into_iter().map(|node| node.name).collect::<Vec<_>>(), changes).await
             }
         }
     }
@@ -156,7 +163,8 @@ impl Action for ControllerAction {
             Self::Change(change) => change.describe(),
             Self::Activate(activation) => activation.describe(),
             Self::AwaitAnswer(_) => Description::new("wait until slurmctld answers"),
-            Self::Park(_) => Description::new("drain nodes until an instance joins as them"),
+            Self::Park(_, true) => Description::new("drain nodes until an instance joins as them"),
+            Self::Park(_, false) => Description::new("leave nodes that have no instance to power saving"),
         }
     }
 }

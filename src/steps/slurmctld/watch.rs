@@ -25,7 +25,7 @@ impl Watch {
     /// The doorbell is a level and not an edge, so a ring during the service starts it again. The pause lets nodes
     /// that boot together share one pass.
     pub fn files(&self) -> Vec<Change> {
-        let (doorbell, config) = (cluster::path(cluster::DOORBELL), cluster::path(cluster::CONFIG));
+        let (doorbell, config) = (cluster::path(cluster::DOORBELL), cluster::path(cluster::APPLIED));
         let (doorbell, description) = (doorbell.display(), "Description=Act on what Slurm's nodes report");
         let path = format!(
             "[Unit]\n{description}\nDefaultDependencies=no\nAfter=basic.target\nConflicts=shutdown.target\nBefore=shutdown.target\n\

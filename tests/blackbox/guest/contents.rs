@@ -160,7 +160,7 @@ fn arrays(a: &Disk, b: &Disk) -> Result<()> {
     let stale = b.checksum()?;
     assert_adopted(node, &array(1, [b, a]), &["degraded, without", &b.volume.id])?;
     assert_eq!(b.checksum()?, stale);
-    Ok(())
+    assert_adopted(node, &storage(&[raid_entry("/data", 1, &[&a.volume], PRIVATE)]), &["degraded"])
 }
 
 fn filesystems(a: &Disk, b: &Disk) -> Result<()> {
@@ -174,6 +174,12 @@ fn filesystems(a: &Disk, b: &Disk) -> Result<()> {
     a.node.pcboot("step mount", &config)?.succeeds();
     let sources = a.node.sh("findmnt -no SOURCE /data; findmnt -no SOURCE /copy; cat /data/file /copy/file")?;
     assert_eq!(sources, format!("{}\n{}\nkept\nkept", a.device, b.device));
+    release(a.node)?;
+
+    a.node.sh(&format!("mount {} /mnt; mkdir /mnt/inner; echo kept >/mnt/inner/file; umount /mnt", a.device))?;
+    b.holds("true")?;
+    a.node.pcboot("step mount", &(a.config("") + &volume_entry("/data/inner", &b.volume, PRIVATE)))?.succeeds();
+    assert_eq!(a.node.sh("cat /data/inner/file; umount /data/inner")?, "kept");
     release(a.node)
 }
 
@@ -227,9 +233,12 @@ fn noise(a: &Disk, b: &Disk) -> Result<()> {
         "/dev/sdh",
         VolumeSpec { key: Some(node.cloud.add_key("alias/old")), snapshot: true, ..Default::default() },
     )?;
-    [a, b, &old].iter().try_for_each(|disk| disk.fill_with_noise())?;
+    [a, &old].iter().try_for_each(|disk| disk.fill_with_noise())?;
     assert_refused(&old.config(""), &[&old], &["pseudorandom", "made from a snapshot", "new: true"])?;
     assert_refused(&array(0, [a, &old]), &[a, &old], &["pseudorandom"])?;
+    b.holds("true")?;
+    assert_refused(&array(0, [a, b]), &[a, b], &["[array-mismatch]", "and some do not"])?;
+    b.fill_with_noise()?;
     assert_refused(&a.config(", attach: false"), &[a], &["pseudorandom", "EC2 was not asked"])?;
 
     // What blkid takes for an Atari table: a disk size, one partition that fits, and no bad sector list.

@@ -78,7 +78,7 @@ fn a_boot_can_be_killed_anywhere_and_run_again() -> Result<()> {
     let cuts = [
         "new RAID 0",
         "new xfs",
-        "copy the files",
+        "copy any files",
         "mount the new xfs",
         "/etc/fstab",
         "start nfs-server",

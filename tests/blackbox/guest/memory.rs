@@ -10,6 +10,7 @@ fn slurm_conf(node: &Node, nodes: &str) -> String {
         "ClusterName=wx\nSlurmctldHost={}\nSlurmUser=slurm\nStateSaveLocation=/var/lib/slurm/slurmctld\n\
          SlurmdSpoolDir=/var/lib/slurm/slurmd\nProctrackType=proctrack/linuxproc\nMpiDefault=none\n\
          SelectType=select/cons_tres\nSelectTypeParameters=CR_CPU_Memory\nSchedulerParameters=batch_sched_delay=0\n\
+         ResumeProgram=/bin/true\nSuspendProgram=/bin/true\nSuspendTime=9999\n\
          {nodes}\nPartitionName=all Nodes=ALL Default=YES\n",
         node.instance.hostname
     )

@@ -26,12 +26,14 @@ fn a_cluster_survives_what_happens_to_its_head() -> Result<()> {
     ];
     let config = format!("{SLURM}{}  - {{path: /extra/apps}}\n", storage(&entries));
 
-    case("a `state_dir` that a user made first is refused", || {
+    case("a `state_dir` that a user made first is refused, and so is its removal", || {
         head.sh("install -d -o admin /shared/.pcboot; mkdir -p /extra/apps")?;
         head.pcboot("run", &config)?
             .fails(1, &["[state-directory]", "/shared/.pcboot is not a directory that root alone controls"]);
         head.sh("rmdir /shared/.pcboot")?;
         head.run("pcboot run")?.succeeds();
+        head.write("/tmp/moved", config.replace("state_dir", "# state_dir"))?;
+        head.run("pcboot step mount /tmp/moved")?.fails(1, &["[state-directory]", "put `state_dir` back"]);
         node.pcboot("run", &compute(&head, "cpu-1"))?.succeeds();
         Ok(())
     })?;

@@ -186,6 +186,7 @@ fn a_missing_program_is_named_before_any_change() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let lustre = "  - {path: /var/lib/fsx, lustre: {dns_name: fsx.invalid, mount_name: a}}";
     sandbox.program("exportfs", "")?;
+    sandbox.program("sysctl", "")?;
     sandbox.program("systemctl", "")?;
 
     let output = sandbox.pcboot("run", &(config(&sandbox.cloud.add_volume(VolumeSpec::default())?) + lustre))?;

@@ -11,6 +11,7 @@ fn hanging() -> Result<Sandbox> {
     let sandbox = Sandbox::new()?;
     sandbox.cloud.add_resource("wx", "Head", 1);
     sandbox.program("exportfs", "")?;
+    sandbox.program("sysctl", "")?;
     sandbox.program("systemctl", "sleep 600 & echo $! >/run/child; wait")?;
     Ok(sandbox)
 }
@@ -70,11 +71,12 @@ fn the_children_of_a_killed_run_keep_its_lock() -> Result<()> {
 
     drop(first);
 
-    let (status, second) = (sandbox.run("status")?, sandbox.pcboot("step discover", "timeout: 1s")?);
+    let (status, second) = (sandbox.run("status")?, sandbox.pcboot("run", &format!("{CONFIG}timeout: 1s"))?);
     assert!(std::process::Command::new("sh").arg("-c").arg(format!("kill {child}")).status()?.success());
     assert_eq!(status.code, 1);
     assert_has(&status.stdout, &["[interrupted]: pcboot was killed"]);
     second.fails(1, &["[another-run]"]);
+    assert_eq!(sandbox.cloud.count("SignalResource"), 0);
     sandbox.pcboot("step discover", "cluster: wx")?.succeeds();
     Ok(())
 }

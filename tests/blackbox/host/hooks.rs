@@ -59,10 +59,27 @@ fn a_script_has_a_deadline_but_may_leave_a_daemon_or_call_pcboot() -> Result<()>
     let daemon =
         "(for i in $(seq 1200); do test -e /run/go && break; sleep 0.1; done; echo still here && touch /run/alive) &";
     sandbox.write("etc/nested", format!("{daemon}\n{} step discover", crate::support::BINARY))?;
-    sandbox.pcboot("run", "hooks: {on_start: [{script: /etc/nested}]}")?.succeeds();
-    sandbox.run("step discover")?.succeeds();
+    sandbox.write("etc/kill", "kill -9 $PCBOOT_RUN_PID")?;
+    assert_eq!(sandbox.pcboot("run", "hooks: {on_start: [{script: /etc/nested}, {script: /etc/kill}]}")?.code, -1);
+    sandbox.pcboot("step discover", "timeout: 30s")?.succeeds();
     sandbox.write("run/go", "")?;
     wait_for("the daemon to outlive pcboot", || sandbox.path("run/alive").exists())
+}
+
+#[test]
+fn the_head_takes_in_reports_while_its_last_hook_runs() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    sandbox.write("etc/waits", "touch /run/started; until test -e /run/go; do sleep 0.05; done")?;
+    sandbox.write("wx.yaml", "hooks: {on_configured: [{script: /etc/waits}]}")?;
+    let run = sandbox.spawn("run wx.yaml")?;
+    wait_for("the hook", || sandbox.path("run/started").exists())?;
+
+    let beside = sandbox.pcboot("step realmemory", "timeout: 30s")?;
+
+    sandbox.write("run/go", "")?;
+    beside.succeeds();
+    run.wait()?.succeeds();
+    Ok(())
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn each_kind_of_server_gets_its_own_source_and_options() -> Result<()> {
         sandbox.run("step mount --dry-run")?.succeeds(),
         &[
             "mount -t nfs -o hard,noatime,_netdev,vers=4.2,ro,retry=0 'files.example:/vol/a b' /n\n",
-            "+ files.example:/vol/a\\040b /n nfs hard,noatime,_netdev,vers=4.2,ro,x-systemd.mount-timeout=3min,nofail,x-pcboot 0 0",
+            "+ files.example:/vol/a\\040b /n nfs hard,noatime,_netdev,vers=4.2,ro,retry=720,x-systemd.mount-timeout=12h,nofail,x-pcboot 0 0",
             "mount -t nfs4 -o nfsvers=4.1,rsize=1048576,wsize=1048576,hard,timeo=600,retrans=2,noresvport,_netdev,retry=0 \
              fs-0123abcd.efs.eu-west-1.amazonaws.com:/ /e\n",
             "mount -t efs -o _netdev,noresvport,tls,iam,accesspoint=fsap-0123456789abcdef0 fs-0123abcd:/ /t\n",

@@ -15,7 +15,7 @@ const ENTER: &str = r#"
 set -e
 root=$1; shift
 for device in null urandom; do : >"$root/dev/$device"; mount --bind /dev/$device "$root/dev/$device"; done
-for directory in var/lib var/log run sys/block etc dev; do mount --no-mtab --rbind "$root/$directory" /$directory; done
+for directory in var/lib var/log run sys/block proc/sys/fs etc dev; do mount --no-mtab --rbind "$root/$directory" /$directory; done
 cd "$root"
 exec "$@"
 "#;
@@ -32,7 +32,7 @@ impl Sandbox {
         let cloud = Cloud::start()?;
         let instance = cloud.add_instance(InstanceSpec::default())?;
         let sandbox = Self { env: instance.env(), cloud, instance, root: TempDir::new()? };
-        for directory in ["var/lib", "var/log", "run", "sys/block"] {
+        for directory in ["var/lib", "var/log", "run", "sys/block", "proc/sys/fs"] {
             fs::create_dir_all(sandbox.path(directory))?;
         }
         for file in ["etc/passwd", "etc/group", "etc/ssl/certs/ca-certificates.crt"] {
