@@ -33,10 +33,7 @@ impl Refresh {
             if cluster::mounted_from(&mounts).is_none() {
                 taken_out = tend::act_on_notices(&Access::load().await?.controller(&slurm, &mounts)).await?;
             }
-            if let Some(edit) = hosts::edit(&hosts::snapshot().await?, &slurm, &hosts::registered().await?) {
-                edit.apply().await?;
-                changes = edit.diff();
-            }
+            changes = hosts::refresh(&slurm).await?;
         }
         if json {
             output::json(&serde_json::json!({"hosts": changes, "taken_out": taken_out}));

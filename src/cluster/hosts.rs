@@ -3,12 +3,13 @@
 //! Each node keeps an empty file called `<name>=<address>`, so one listing of the directory gives them all.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use super::ADDRESSES;
 use crate::config::Slurm;
 use crate::failure::Result;
-use crate::host::blocking;
 use crate::host::files::{self, Edit, Snapshot};
+use crate::host::{blocking, retry};
 use crate::ids::NodeName;
 
 const MARK: &str = " # pcboot";
@@ -49,4 +50,18 @@ pub fn edit(hosts: &Snapshot, slurm: &Slurm, nodes: &[(NodeName, IpAddr)]) -> Op
 
 pub async fn snapshot() -> Result<Snapshot> {
     Snapshot::take("/etc/hosts").await
+}
+
+/// The edit that /etc/hosts needs now, if any.
+pub async fn pending(slurm: &Slurm) -> Result<Option<Edit>> {
+    Ok(edit(&snapshot().await?, slurm, &registered().await?))
+}
+
+/// Brings /etc/hosts up to date, and returns the lines that changed. Several of these can run at once.
+pub async fn refresh(slurm: &Slurm) -> Result<Vec<String>> {
+    let attempt = || async {
+        let Some(edit) = pending(slurm).await? else { return Ok(Vec::new()) };
+        edit.apply().await.map(|()| edit.diff())
+    };
+    retry::persist(Duration::from_secs(1), attempt, |_| true).await
 }

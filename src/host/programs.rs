@@ -1,5 +1,6 @@
 //! Every external program that pcboot calls, and where to find it.
 
+use std::ffi::OsStr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
@@ -48,9 +49,19 @@ const USUAL_PLACES: &str =
 
 impl Program {
     pub fn find(self) -> Result<PathBuf> {
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        std::env::split_paths(&path)
-            .chain(std::env::split_paths(USUAL_PLACES))
+        self.search([&std::env::var_os("PATH").unwrap_or_default(), USUAL_PLACES.as_ref()])
+    }
+
+    /// The path to write in a unit, which should not depend on who ran pcboot.
+    pub fn find_for_unit(self) -> Result<String> {
+        let path = self.search([USUAL_PLACES.as_ref(), &std::env::var_os("PATH").unwrap_or_default()])?;
+        Ok(super::systemd::quote(path.display()))
+    }
+
+    fn search(self, lists: [&OsStr; 2]) -> Result<PathBuf> {
+        lists
+            .into_iter()
+            .flat_map(std::env::split_paths)
             .filter(|directory| directory.is_absolute())
             .map(|directory| directory.join(self.name))
             .find(|file| file.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0))

@@ -102,7 +102,7 @@ impl Step for Gpu {
             is_persistent,
             fabric_manager,
             service: Managed::own(UNIT).await?,
-            nvidia_smi: NVIDIA_SMI.find()?.display().to_string(),
+            nvidia_smi: NVIDIA_SMI.find_for_unit()?,
         }))
     }
 
@@ -128,9 +128,8 @@ impl Step for Gpu {
         );
         plan.then(service.install(format!(
             "[Unit]\nDescription=Load NVIDIA's driver and keep it loaded\nBefore=slurmd.service {FABRIC_UNIT}\n\
-             [Service]\nType=oneshot\nTimeoutStartSec=2min\nExecStart=/sbin/modprobe --all nvidia nvidia-uvm\nExecStart={} -pm 1\n\
-             [Install]\nWantedBy=multi-user.target\n",
-            systemd::quote(nvidia_smi)
+             [Service]\nType=oneshot\nTimeoutStartSec=2min\nExecStart=/sbin/modprobe --all nvidia nvidia-uvm\nExecStart={nvidia_smi} -pm 1\n\
+             [Install]\nWantedBy=multi-user.target\n"
         )));
         if let Some((_, unit)) = &fabric_manager {
             plan.then(Change::start(unit).map(|start| watched(Cause::FabricManager, start)));

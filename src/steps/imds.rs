@@ -8,10 +8,10 @@ use super::change::{Change, Managed};
 use super::{Plan, Step};
 use crate::config::{ImdsAccess, Switch};
 use crate::failure::{Result, list};
+use crate::host;
 use crate::host::command::Command;
 use crate::host::files::Snapshot;
 use crate::host::programs::{NFT, Program, SYSTEMCTL};
-use crate::host::{self, systemd};
 
 const UNIT: &str = "pcboot-imds.service";
 const RULES: &str = "/etc/pcboot/imds.nft";
@@ -51,7 +51,7 @@ impl Step for ImdsGuard {
                 .await;
         let listing = Command::new(NFT).args(["list", "table"]).args(TABLE.split(' '));
         let (service, live) = tokio::try_join!(Managed::own(UNIT), listing.output())?;
-        Ok(Some(Facts { users, rules, service, live: live.stdout, nft: NFT.find()?.display().to_string() }))
+        Ok(Some(Facts { users, rules, service, live: live.stdout, nft: NFT.find_for_unit()? }))
     }
 
     fn plan(&self, facts: Option<Facts>) -> Result<Plan<Change>> {
@@ -84,8 +84,7 @@ impl Step for ImdsGuard {
              After=local-fs.target nftables.service\nBefore=network-pre.target systemd-user-sessions.service\n\
              PartOf=nftables.service\nReloadPropagatedFrom=nftables.service\n\
              [Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart={nft} -f {RULES}\nExecReload={nft} -f {RULES}\n\
-             [Install]\nWantedBy=multi-user.target nftables.service\n",
-            nft = systemd::quote(nft)
+             [Install]\nWantedBy=multi-user.target nftables.service\n"
         );
         plan.then(edit);
         plan.then(service.install(unit));

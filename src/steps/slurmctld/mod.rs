@@ -12,10 +12,10 @@ use super::change::{Change, Managed, wraps_change};
 use super::realmemory::Activation;
 use super::{Action, Description, Plan, Step, slurm_files};
 use crate::aws::imds::Imds;
-use crate::cluster;
+use crate::cluster::{self, hosts};
 use crate::config::{ClusterName, Slurm};
 use crate::failure::Result;
-use crate::host::files::Snapshot;
+use crate::host::files::{Edit, Snapshot};
 use crate::host::programs::{Program, SCONTROL, SLURMCTLD, SYSTEMCTL};
 use crate::host::{state, systemd};
 use crate::slurm::conf;
@@ -39,6 +39,8 @@ pub struct Facts {
     /// The running controller has other files than those on disk.
     is_outdated: bool,
     nodes: Vec<Node>,
+    /// On a head that takes over a running cluster.
+    hosts: Option<Edit>,
     watch: Watch,
     /// With queues, `realmemory` records this.
     applied: Option<Change>,
@@ -49,6 +51,7 @@ pub enum ControllerAction {
     Change(Change),
     Activate(Activation),
     AwaitAnswer(Controller),
+    RefreshHosts(Edit),
     /// Drains the nodes that have no instance, or with `false` undoes that, for Slurm to launch them.
     Park(Controller, bool),
 }
@@ -89,7 +92,17 @@ impl Step for Slurmctld {
         }
         let applied = slurm_files::applied(&self.cluster, slurm).await?.filter(|_| slurm.queues().is_empty());
         let is_default_path = files.path == conf::default_path();
-        Ok(Some(Facts { files, is_default_path, daemon, is_outdated, nodes, applied, watch, access }))
+        Ok(Some(Facts {
+            files,
+            is_default_path,
+            daemon,
+            is_outdated,
+            nodes,
+            applied,
+            hosts: hosts::pending(slurm).await?,
+            watch,
+            access,
+        }))
     }
 
     fn plan(&self, facts: Option<Facts>) -> Result<Plan<ControllerAction>> {
@@ -123,6 +136,7 @@ impl Step for Slurmctld {
         plan.then(Change::enable(&[&daemon.unit, facts.watch.unit()], reload_due));
         plan.then([Change::start(facts.watch.unit()), Change::start(&daemon.unit)].into_iter().flatten());
 
+        plan.then(facts.hosts.clone().map(ControllerAction::RefreshHosts));
         let Some(conf) = conf else { return Ok(plan) };
         let controller = Controller::new(&conf);
         if restart {
@@ -145,6 +159,10 @@ impl Step for Slurmctld {
         match action {
             ControllerAction::Change(change) => change.apply().await,
             ControllerAction::Activate(activation) => activation.apply().await,
+            ControllerAction::RefreshHosts(_) => match &self.slurm {
+                Some(slurm) => hosts::refresh(slurm).await.map(drop),
+                None => Ok(()),
+            },
             ControllerAction::AwaitAnswer(controller) => controller.wait_until_up().await,
             ControllerAction::Park(controller, parks) => {
                 let mut nodes = controller.nodes().await?;
@@ -162,6 +180,7 @@ impl Action for ControllerAction {
         match self {
             Self::Change(change) => change.describe(),
             Self::Activate(activation) => activation.describe(),
+            Self::RefreshHosts(edit) => Change::Edit(edit.clone()).describe(),
             Self::AwaitAnswer(_) => Description::new("wait until slurmctld answers"),
             Self::Park(_, true) => Description::new("drain nodes until an instance joins as them"),
             Self::Park(_, false) => Description::new("leave nodes that have no instance to power saving"),

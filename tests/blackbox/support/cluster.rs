@@ -8,13 +8,7 @@ use super::{Node, Result};
 pub fn cloud() -> Result<Cloud> {
     let cloud = Cloud::start()?;
     cloud.add_key("alias/wx");
-    cloud.add_instance_type(InstanceType {
-        name: "lab.small",
-        memory_mib: 1024,
-        cores: 1,
-        threads_per_core: 1,
-        gpus: 0,
-    });
+    cloud.add_instance_type(InstanceType::GUEST);
     Ok(cloud)
 }
 

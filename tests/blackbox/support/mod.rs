@@ -23,11 +23,7 @@ pub trait Checks {
     fn json(&self) -> serde_json::Value;
 
     /// Asserts that a run with `--json` succeeded and found nothing to do.
-    fn changes_nothing(&self) {
-        self.succeeds();
-        let record = self.json();
-        assert!(record["steps"].as_array().unwrap().iter().all(|step| step["outcome"] == "unchanged"), "{record:#}");
-    }
+    fn changes_nothing(&self);
 }
 
 impl Checks for Output {
@@ -41,6 +37,16 @@ impl Checks for Output {
     fn fails(&self, code: i32, words: &[&str]) {
         assert_eq!(self.code, code, "{}{}", self.stdout, self.stderr);
         assert_has(&self.stderr, words);
+    }
+
+    #[track_caller]
+    fn changes_nothing(&self) {
+        self.succeeds();
+        assert!(
+            self.json()["steps"].as_array().unwrap().iter().all(|step| step["outcome"] == "unchanged"),
+            "{}",
+            self.stderr
+        );
     }
 
     #[track_caller]

@@ -35,13 +35,7 @@ fn main() -> Result<()> {
     let binary = std::env::args().nth(1).context("usage: demo PATH-TO-PCBOOT")?;
     let cloud = Cloud::start()?;
     cloud.add_key("alias/wx");
-    cloud.add_instance_type(InstanceType {
-        name: "lab.small",
-        memory_mib: 1024,
-        cores: 1,
-        threads_per_core: 1,
-        gpus: 0,
-    });
+    cloud.add_instance_type(InstanceType::GUEST);
     cloud.add_resource("wx", "Head", 1);
     cloud.add_resource("wx", "HeadSteps", 13);
     let spec = InstanceSpec { instance_type: "lab.small", cloud_init: true, ..Default::default() };

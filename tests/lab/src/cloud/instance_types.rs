@@ -11,6 +11,11 @@ pub struct InstanceType {
     pub gpus: u32,
 }
 
+impl InstanceType {
+    /// A made-up type with a default guest's real size, so that what a guest measures fits what EC2 advertises.
+    pub const GUEST: Self = Self { name: "lab.small", memory_mib: 1024, cores: 1, threads_per_core: 1, gpus: 0 };
+}
+
 pub(super) fn well_known() -> Vec<InstanceType> {
     [
         ("t3.micro", 1, 1, 2, 0),

@@ -1,4 +1,4 @@
-# What both scripts need in order to call AWS. $instance and $role are given; the arguments are volume ids.
+# What the scripts need in order to call AWS and find disks. $instance and $role are given.
 set -euo pipefail
 imds=http://169.254.169.254/latest
 token=$(curl -fsX PUT -H 'X-aws-ec2-metadata-token-ttl-seconds: 600' $imds/api/token)
@@ -9,7 +9,7 @@ done
 
 aws() {
     curl -fs --aws-sigv4 "aws:amz:eu-west-1:$1" --user "$AccessKeyId:$SecretAccessKey" \
-        -H "x-amz-security-token: $Token" -d "$2" "$AWS_ENDPOINT_URL/"
+        -H "x-amz-security-token: $Token" -d "$2" "${@:3}" "$AWS_ENDPOINT_URL/"
 }
 ec2() { aws ec2 "Version=2016-11-15&$1"; }
 signal() {

@@ -1,6 +1,7 @@
 //! `make bench`: times pcboot beside scripts that do the same work. `docs/performance.md` has the method.
 
 mod commands;
+mod compute;
 mod head;
 
 use std::time::Duration;
@@ -30,6 +31,9 @@ fn main() -> Result<()> {
     }
     if wanted("head") {
         head::report(&binary, rounds)?;
+    }
+    if wanted("compute") {
+        compute::report(&binary, rounds)?;
     }
     if wanted("serial") {
         head::report_serial(&binary, rounds)?;

@@ -1,0 +1,46 @@
+//! A compute node with three NFS mounts, from start until Slurm shows it as idle, each time in a fresh guest.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use pcboot_lab::{Cloud, Guest, InstanceSpec, InstanceType};
+
+use crate::head::timed;
+
+const HEAD: &str = "cluster: wx
+storage: [{path: /a}, {path: /b}, {path: /c}]
+slurm: {munge_key: {kms: alias/wx}, queues: [{name: cpu, instance_types: [lab.small], max: 100}]}";
+
+pub fn report(binary: &str, rounds: usize) -> Result<()> {
+    let cloud = Cloud::start()?;
+    cloud.add_key("alias/wx");
+    cloud.add_instance_type(InstanceType::GUEST);
+    let spec = InstanceSpec { instance_type: InstanceType::GUEST.name, ..Default::default() };
+    let head_instance = cloud.add_instance(spec.clone())?;
+    let head = Guest::boot(&head_instance, binary)?;
+    head.write("/etc/pcboot/config.yaml", HEAD)?;
+    println!("head, with a queue and no volumes: {:.2} s (one run)", timed(&head, "pcboot run")?.as_secs_f64());
+
+    let mut number = 0;
+    let mut join = |by_script: bool| -> Result<Duration> {
+        number += 1;
+        let (instance, name, address) = (cloud.add_instance(spec.clone())?, format!("cpu-{number}"), &head_instance.ip);
+        let node = Guest::boot(&instance, binary)?;
+        node.write(
+            "/etc/pcboot/config.yaml",
+            format!("node_type: compute\nhead: {address}\nslurm: {{node_name: {name}}}"),
+        )?;
+        node.write("/root/script", [include_str!("aws.sh"), include_str!("join.sh")].concat())?;
+        node.run("systemctl is-system-running --wait")?;
+        let script = format!("role={} bash /root/script {address} {name} {}", instance.role, instance.ip);
+        let took = timed(&node, if by_script { &script } else { "pcboot run" })?;
+        ensure!(head.sh(&format!("sinfo -h -n {name} -o %T"))? == "idle", "{name} is not idle");
+        // Otherwise the controller would spend the next runs trying to reach it.
+        head.sh(&format!("scontrol update NodeName={name} State=POWER_DOWN_FORCE Reason=done"))?;
+        Ok(took)
+    };
+    println!("compute, the first of its type: {:.2} s (one run)", join(false)?.as_secs_f64());
+    let [floor, ours] = super::medians(rounds, |turn| join(turn == 0))?.map(|time| time.as_secs_f64());
+    println!("compute, 3 mounts: {ours:.2} s, {:.2} times the floor's {floor:.2} s", ours / floor);
+    Ok(())
+}
