@@ -85,7 +85,8 @@ impl Node {
 
     /// Whether Slurm took the node out of service for reporting too little memory.
     pub fn lacks_memory(&self) -> bool {
-        self.reason.starts_with("Low RealMemory")
+        // Newer versions keep the reason after the node has returned.
+        self.reason.starts_with("Low RealMemory") && ["DRAIN", "DOWN", "INVALID_REG"].iter().any(|state| self.is(state))
     }
 
     /// The memory that it registered with, where the reason gives it.

@@ -49,10 +49,10 @@ pub fn has_power_saving(slurm: &Slurm, conf: Option<&Conf>) -> bool {
         || conf.is_some_and(|conf| !own::is_ours(conf) && conf.sets_outside("resumeprogram", &shared(own::NODES_CONF)))
 }
 
-/// Records the Slurm settings for `pcboot-watch`, if they have changed.
-pub async fn applied(cluster: &Option<ClusterName>, slurm: &Slurm) -> Result<Option<Change>> {
+/// Records the Slurm settings for `pcboot-watch`, if they have changed. Without `create`, only where there is a record.
+pub async fn applied(cluster: &Option<ClusterName>, slurm: &Slurm, create: bool) -> Result<Option<Change>> {
     let config = Config { cluster: cluster.clone(), slurm: Some(slurm.clone()), ..Config::default() };
     let text = format!("{:#}\n", serde_json::json!(config)).into_bytes();
-    let file = Snapshot::take(cluster::path(cluster::APPLIED)).await?;
-    Ok((file.bytes() != text).then_some(Change::Record(cluster::APPLIED, text)))
+    let is_due = Snapshot::take(cluster::path(cluster::APPLIED)).await?.content.map_or(create, |old| old != text);
+    Ok(is_due.then_some(Change::Record(cluster::APPLIED, text)))
 }

@@ -1,6 +1,6 @@
 //! Making a running controller use new memory values, and returning the nodes that the old ones drained.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -69,7 +69,7 @@ impl Running {
             let fits =
                 node.registered_memory().or(report).is_some_and(|has| !setting.tolerance.drains(has, setting.memory));
             let would_drain = report.zip(node.memory).is_some_and(|(has, live)| setting.tolerance.drains(has, live));
-            if node.lacks_memory() && fits && (node.is("DRAIN") || node.is("DOWN")) {
+            if node.lacks_memory() && fits {
                 drained.push(name.clone());
             }
             if node.memory != Some(setting.memory) && (setting.ours || would_drain || drained.last() == Some(name)) {
@@ -114,23 +114,21 @@ impl Activation {
     }
 }
 
-/// Slurm refuses to resume a node until it has registered validly.
+/// Slurm refuses to resume a node until it has registered validly, and also one that has just returned by itself.
 async fn resume(controller: &Controller, names: &[String]) -> Result<()> {
-    let (start, mut pace) = (Instant::now(), Pace::new());
-    let mut waiting: std::collections::HashSet<_> = names.iter().cloned().collect();
+    let (start, mut pace, wanted) = (Instant::now(), Pace::new(), HashSet::<&String>::from_iter(names));
     loop {
-        let mut nodes = controller.nodes().await?;
-        nodes.retain(|node| waiting.contains(&node.name) && node.lacks_memory());
-        let (invalid, ready): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|node| node.is("INVALID_REG"));
-        controller.update(&ready.into_iter().map(|node| node.name).collect::<Vec<_>>(), &["State=RESUME"]).await?;
-        waiting = invalid.iter().map(|node| node.name.clone()).collect();
-        if waiting.is_empty() {
+        let mut out = controller.nodes().await?;
+        out.retain(|node| wanted.contains(&node.name) && node.lacks_memory());
+        if out.is_empty() {
             return Ok(());
         } else if start.elapsed() > REGISTRATION_PATIENCE {
-            let names = list(invalid.iter().map(|node| &node.name));
+            let names = list(out.iter().map(|node| &node.name));
             activity::warn(format!("{names} did not register again. Restart slurmd there, then run this step again."));
             return Ok(());
         }
+        let ready: Vec<_> = out.into_iter().filter(|node| !node.is("INVALID_REG")).map(|node| node.name).collect();
+        let _ = controller.update(&ready, &["State=RESUME"]).await;
         pace.pause().await;
     }
 }

@@ -50,6 +50,7 @@ pub struct Found {
     reports: Reports,
     estimate: Option<Estimate>,
     running: Option<Running>,
+    applied: Option<Change>,
 }
 
 pub enum MemoryAction {
@@ -79,7 +80,7 @@ impl Step for RealMemory {
             slurm_files::load(&path),
             Version::of(SLURMCTLD),
             Reports::read(cluster::reports(slurm)),
-            Queues::observe(slurm, &self.cluster, &self.ec2)
+            Queues::observe(slurm, &self.ec2)
         )?;
         let (groups, running) = match &conf {
             Some(conf) => (
@@ -99,7 +100,8 @@ impl Step for RealMemory {
         {
             estimate = Some(Estimate::new(name.clone(), self.ec2.hardware(name).await?.memory));
         }
-        Ok(Facts::Found(Box::new(Found { conf, version, groups, queues, reports, estimate, running })))
+        let applied = slurm_files::applied(&self.cluster, slurm, queues.is_some()).await?;
+        Ok(Facts::Found(Box::new(Found { conf, version, groups, queues, reports, estimate, running, applied })))
     }
 
     fn plan(&self, facts: Facts) -> Result<Plan<MemoryAction>> {
@@ -108,13 +110,13 @@ impl Step for RealMemory {
             (Facts::Pending(path), _) => return Ok(Plan::of([MemoryAction::DecideOnceMounted(path)])),
             _ => return Ok(Plan::default()),
         };
-        let mut plan = Plan::default();
+        let mut plan = Plan::of(found.applied.clone());
         warn_of_unusable(slurm, &found, &mut plan.warnings);
         let (mut edits, mut settings) = decide_foreign(slurm, &found, &mut plan.warnings);
         let mut reshaped = false;
         if let Some(queues) = &found.queues {
             let decision = queues.decide(slurm, &found, &mut plan.warnings);
-            plan.then(decision.records);
+            plan.then(decision.knowledge);
             edits.extend(decision.edits);
             settings.extend(decision.settings);
             reshaped = decision.reshaped;

@@ -8,7 +8,7 @@ use super::Found;
 use super::activate::Setting;
 use crate::aws::ec2::{Ec2, Hardware};
 use crate::cluster;
-use crate::config::{ClusterName, Slurm};
+use crate::config::Slurm;
 use crate::failure::Result;
 use crate::host::files::{Edit, Snapshot};
 use crate::host::state;
@@ -17,18 +17,17 @@ use crate::slurm::conf::Conf;
 use crate::slurm::own;
 use crate::slurm::queues::Knowledge;
 use crate::steps::change::Change;
-use crate::steps::slurm_files::{applied, has_power_saving, shared};
+use crate::steps::slurm_files::{has_power_saving, shared};
 
 pub struct Queues {
     knowledge: Knowledge,
     hardware: BTreeMap<InstanceType, Hardware>,
-    applied: Option<Change>,
     nodes_conf: Snapshot,
     gres_conf: Snapshot,
 }
 
 pub struct Decision {
-    pub records: Vec<Change>,
+    pub knowledge: Option<Change>,
     pub edits: Vec<Edit>,
     pub settings: Vec<Setting>,
     /// More has changed than amounts of memory.
@@ -36,7 +35,7 @@ pub struct Decision {
 }
 
 impl Queues {
-    pub async fn observe(slurm: &Slurm, name: &Option<ClusterName>, ec2: &Ec2) -> Result<Option<Self>> {
+    pub async fn observe(slurm: &Slurm, ec2: &Ec2) -> Result<Option<Self>> {
         if slurm.queues().is_empty() {
             return Ok(None);
         }
@@ -51,13 +50,7 @@ impl Queues {
             Snapshot::take(shared(own::NODES_CONF)),
             Snapshot::take(shared(own::GRES_CONF))
         )?;
-        Ok(Some(Self {
-            applied: applied(name, slurm).await?,
-            knowledge,
-            hardware: hardware.into_iter().collect(),
-            nodes_conf,
-            gres_conf,
-        }))
+        Ok(Some(Self { knowledge, hardware: hardware.into_iter().collect(), nodes_conf, gres_conf }))
     }
 
     pub fn decide(&self, slurm: &Slurm, found: &Found, warnings: &mut Vec<String>) -> Decision {
@@ -84,12 +77,7 @@ impl Queues {
             })
         };
         Decision {
-            records: self
-                .applied
-                .clone()
-                .into_iter()
-                .chain((next != self.knowledge).then(|| Change::Record(cluster::MEMORY_STATE, state::encode(&next))))
-                .collect(),
+            knowledge: (next != self.knowledge).then(|| Change::Record(cluster::MEMORY_STATE, state::encode(&next))),
             reshaped: outline(&self.nodes_conf.text()) != outline(&text),
             edits: [self.gres_conf.edit(next.gres_conf(slurm)), self.nodes_conf.edit(text)]
                 .into_iter()

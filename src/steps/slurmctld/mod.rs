@@ -90,7 +90,7 @@ impl Step for Slurmctld {
             (is_outdated, nodes) = tokio::try_join!(controller.is_outdated(), controller.nodes())?;
             is_outdated &= files.is_ours();
         }
-        let applied = slurm_files::applied(&self.cluster, slurm).await?.filter(|_| slurm.queues().is_empty());
+        let applied = slurm_files::applied(&self.cluster, slurm, true).await?.filter(|_| slurm.queues().is_empty());
         let is_default_path = files.path == conf::default_path();
         Ok(Some(Facts {
             files,
