@@ -21,8 +21,9 @@ lint: setup
 	cargo fmt --all --check
 	cargo clippy $(ALL) -- -D warnings
 
+# SVG=docs/timeline.svg redraws the README's picture.
 demo: build
-	@$(CARGO_TARGET_DIR)/debug/demo $(CARGO_TARGET_DIR)/debug/pcboot
+	@$(CARGO_TARGET_DIR)/debug/demo $(CARGO_TARGET_DIR)/debug/pcboot $(SVG)
 
 ROUNDS ?= 3
 bench: build

@@ -11,6 +11,9 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 
+use super::progress::Progress;
+use crate::engine::STEP_ENDED;
+
 pub const FILE: &str = "/var/log/pcboot.log";
 
 /// Each is absent where the machine lacks it. A boot never fails for want of a log.
@@ -20,6 +23,7 @@ struct Lasting {
     journal: Option<tracing_journald::Layer>,
     /// As under a unit, where writing to both would show each line twice.
     stderr_is_journal: bool,
+    progress: Option<Progress>,
 }
 
 static LASTING: OnceLock<Lasting> = OnceLock::new();
@@ -39,6 +43,7 @@ pub fn keep() {
         console: File::options().append(true).custom_flags(console_flags).open("/dev/console").ok(),
         stderr_is_journal: nix::sys::stat::fstat(std::io::stderr())
             .is_ok_and(|stream| std::env::var("JOURNAL_STREAM") == Ok(format!("{}:{}", stream.st_dev, stream.st_ino))),
+        progress: Progress::on_terminal(),
         journal: tracing_journald::layer().ok().map(|layer| layer.with_syslog_identifier("pcboot".into())),
     });
 }
@@ -58,13 +63,24 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
     }
 
     fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
-        let step =
-            context.event_span(event).and_then(|span| Some(format!("{:14}", span.extensions().get::<StepName>()?.0)));
-        let mut line = step.unwrap_or_default();
-        event.record(&mut |_: &Field, value: &dyn std::fmt::Debug| line += &format!("{value:?}"));
+        let step = context.event_span(event).and_then(|span| Some(span.extensions().get::<StepName>()?.0.clone()));
+        let mut message = String::new();
+        event.record(&mut |_: &Field, value: &dyn std::fmt::Debug| message += &format!("{value:?}"));
+        let line = step.as_ref().map_or_else(|| message.clone(), |step| format!("{step:14}{message}"));
         let is_progress = *event.metadata().level() <= Level::INFO;
-        if is_progress && !LASTING.get().is_some_and(|lasting| lasting.journal.is_some() && lasting.stderr_is_journal) {
-            let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+        let print = || drop(std::io::stderr().write_all(format!("{line}\n").as_bytes()));
+        match (LASTING.get(), step) {
+            _ if !is_progress => {}
+            (Some(Lasting { journal: Some(_), stderr_is_journal: true, .. }), _) => {}
+            (Some(Lasting { progress: Some(progress), .. }), step) => match step {
+                Some(step) if event.metadata().name() == STEP_ENDED => {
+                    progress.end(&step);
+                    progress.above(print);
+                }
+                Some(step) if *event.metadata().level() == Level::INFO => progress.update(&step, &message),
+                _ => progress.above(print),
+            },
+            _ => print(),
         }
         let Some(Lasting { file, console, journal, .. }) = LASTING.get() else { return };
         if let Some(mut file) = file.as_ref() {

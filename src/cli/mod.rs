@@ -1,21 +1,25 @@
 //! The command line. Results go to stdout, progress and errors to stderr.
 
+mod collect_logs;
 mod devices;
+mod iam_policy;
 mod logging;
 mod output;
+mod progress;
 mod refresh;
 mod run;
 mod source;
 mod status;
 mod steps;
+mod timeline;
 mod validate;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::failure::Result;
+use crate::failure::{Cause, Failure, Result};
 
 /// Turns a new EC2 instance into a node of a Slurm cluster.
 #[derive(Parser)]
@@ -42,6 +46,14 @@ enum Command {
     Devices,
     /// Show how the last run went, and exit as it did
     Status(status::Status),
+    /// Chart the last run, with the steps that decided how long it took
+    Timeline(timeline::Timeline),
+    /// Write one archive of logs and state, with secrets hidden
+    CollectLogs(collect_logs::CollectLogs),
+    /// Print the least IAM policy that a config needs
+    IamPolicy(source::Choice),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
     /// Bring /etc/hosts up to date with the cluster; on the head, also take failed nodes out of service
     Refresh(refresh::Refresh),
 }
@@ -55,9 +67,23 @@ impl Command {
             Self::Validate(args) => validate::run(args, json).await,
             Self::Devices => devices::run(json).await,
             Self::Status(args) => args.run(json).await,
+            Self::Timeline(args) => args.run(json).await,
+            Self::CollectLogs(args) => args.run(json).await,
+            Self::IamPolicy(args) => iam_policy::run(args).await,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "pcboot", &mut script);
+                output::text(&String::from_utf8_lossy(&script));
+                Ok(0)
+            }
             Self::Refresh(args) => args.run(json).await,
         }
     }
+}
+
+fn require_root(purpose: &str) -> Result<()> {
+    let refusal = || Failure::new(Cause::NotRoot, format!("only root can {purpose}.")).fix("run it with sudo.");
+    nix::unistd::geteuid().is_root().then_some(()).ok_or_else(refusal)
 }
 
 /// The kernel passes everything after the program in a `#!` line as one argument, with the `\r` of a CRLF file.

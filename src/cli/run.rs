@@ -11,7 +11,7 @@ use crate::engine::catalog::Context;
 use crate::engine::dispatch;
 use crate::engine::preview::{Preview, preview};
 use crate::engine::record::{Outcome, Record};
-use crate::failure::{Cause, Failure, Result};
+use crate::failure::Result;
 use crate::host::lock::RunLock;
 
 #[derive(Args)]
@@ -47,9 +47,7 @@ impl Run {
 
     async fn start(&self, only: Option<&str>, signal: bool, json: bool) -> Result<u8> {
         if !self.dry_run {
-            if !nix::unistd::geteuid().is_root() {
-                return Err(Failure::new(Cause::NotRoot, "only root can change this machine.").fix("run it with sudo."));
-            }
+            super::require_root("change this machine")?;
             logging::keep();
         }
         let session = Session::default();

@@ -1,5 +1,7 @@
 //! `pcboot status`.
 
+use std::time::Duration;
+
 use clap::Args;
 
 use super::{output, source};
@@ -7,22 +9,48 @@ use crate::aws::Session;
 use crate::cluster::notices;
 use crate::engine::record::Record;
 use crate::failure::{Cause, Failure, Result};
+use crate::host::retry::{Pace, persist};
 use crate::host::state;
 use crate::ids::NodeName;
 
+/// How long `--wait` allows for a run to start. Once it has, its own deadline ends the wait.
+const START_PATIENCE: Duration = Duration::from_secs(600);
+
 #[derive(Args)]
-pub struct Status {
-    /// Show another node's last run, by its Slurm name or instance id, even after the instance is gone
+pub struct Which {
+    /// Another node's last run, by its Slurm name or instance id, even after the instance is gone
     #[arg(long, value_name = "NAME")]
     node: Option<NodeName>,
 }
 
+impl Which {
+    /// The boot's record, and that of a step which was run after it.
+    pub async fn records(&self) -> Result<(Record, Option<Record>)> {
+        match &self.node {
+            Some(name) => Ok((node_record(name).await?, None)),
+            None => own_records().await,
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Status {
+    #[command(flatten)]
+    which: Which,
+    /// Wait for the run to end, and up to ten minutes for it to start
+    #[arg(long, conflicts_with = "node")]
+    wait: bool,
+}
+
 impl Status {
     pub async fn run(self, json: bool) -> Result<u8> {
-        let (record, later) = match &self.node {
-            Some(name) => (node_record(name).await?, None),
-            None => own_records().await?,
-        };
+        let records =
+            || persist(START_PATIENCE, || self.which.records(), |failure| self.wait && failure.cause == Cause::NoRun);
+        let ((mut record, mut later), mut pace) = (records().await?, Pace::new());
+        while self.wait && record.elapsed_ms.is_none() {
+            pace.pause().await;
+            (record, later) = records().await?;
+        }
         if json {
             output::json(&record);
         } else {
@@ -43,7 +71,6 @@ async fn node_record(name: &NodeName) -> Result<Record> {
     })
 }
 
-/// The boot's record, and that of a step which was run after it.
 async fn own_records() -> Result<(Record, Option<Record>)> {
     match (own_record(true).await?, own_record(false).await?) {
         (Some(boot), step) => Ok((boot.clone(), step.filter(|step| boot.started < step.started))),

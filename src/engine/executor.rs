@@ -6,6 +6,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tracing::Instrument;
 
+use super::STEP_ENDED;
 use super::apply::{self, Deadline, Halt};
 use super::dispatch::Entry;
 use super::record::{Outcome, Recorder};
@@ -47,7 +48,7 @@ async fn run(job: &Job, deadline: Deadline, halt: &Halt, recorder: &Recorder) ->
         recorder.start(name);
         let outcome = apply::carry_out(&job.entry, job.step.clone(), deadline, &activity, halt).await;
         let took = recorder.end(name, outcome, activity.warnings());
-        tracing::info!("{outcome} ({:.2} s)", took.as_secs_f64());
+        tracing::info!(name: STEP_ENDED, "{outcome} ({:.2} s)", took.as_secs_f64());
         (name, outcome)
     };
     work.instrument(tracing::info_span!("step", step = name)).await

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use super::dispatch::Entry;
+use super::dispatch::{Entry, FIRST};
 use crate::aws::imds::Imds;
 use crate::failure::{Cause, Failure, Result};
 use crate::host::{files, state};
@@ -68,11 +68,17 @@ pub struct StepRecord {
     pub start_ms: Option<u64>,
     pub end_ms: Option<u64>,
     pub warnings: Vec<String>,
+    /// The steps that it had to wait for, if they ran.
+    #[serde(default)]
+    pub after: Vec<String>,
 }
 
 impl StepRecord {
     fn new(entry: &Entry) -> Self {
+        let first = (entry.name != FIRST).then_some(&FIRST);
+        let after = entry.needs.iter().chain(&entry.after).chain(first).map(|name| name.to_string()).collect();
         Self {
+            after,
             name: entry.name.into(),
             outcome: Outcome::NotStarted,
             start_ms: None,
@@ -107,8 +113,10 @@ fn path(whole_run: bool) -> PathBuf {
 impl Record {
     pub async fn load(whole_run: bool) -> Result<Option<Self>> {
         let mut record: Option<Self> = state::load(&path(whole_run)).await?;
-        if let Some(record) = record.as_mut().filter(|record| record.elapsed_ms.is_none() && !record.is_alive()) {
-            record.mark_killed();
+        if let Some(dead) = record.take_if(|record| record.elapsed_ms.is_none() && !record.is_alive()) {
+            // It may have finished, and written its last record, since the first look.
+            record = state::load(&path(whole_run)).await?;
+            record.iter_mut().filter(|now| now.elapsed_ms.is_none() && now.pid == dead.pid).for_each(Self::mark_killed);
         }
         Ok(record)
     }
@@ -176,7 +184,9 @@ impl Recorder {
     /// Revises the list of steps, keeping what is known of those that have run.
     pub fn expect(&self, entries: &[Entry]) {
         self.update(|record| {
-            let known = |entry: &Entry| record.steps.iter().find(|step| step.name == entry.name).cloned();
+            let known = |entry: &Entry| {
+                record.steps.iter().find(|step| step.name == entry.name && step.start_ms.is_some()).cloned()
+            };
             record.steps = entries.iter().map(|entry| known(entry).unwrap_or_else(|| StepRecord::new(entry))).collect();
         });
     }

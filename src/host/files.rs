@@ -1,7 +1,7 @@
 //! Reading files, and replacing them atomically and durably.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -22,6 +22,17 @@ pub fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 /// A one-line kernel attribute, without its padding.
 pub fn attribute(path: impl AsRef<Path>) -> Option<String> {
     fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
+}
+
+/// The text of a file, or of its last `limit` bytes.
+pub fn read_end(path: &Path, limit: u64) -> Result<String> {
+    let attempt = || -> io::Result<String> {
+        let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(limit)))?;
+        file.take(limit).read_to_end(&mut bytes)?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    };
+    attempt().while_trying("read", path)
 }
 
 /// Reads a file that another machine wrote: only a small regular one, and never through a link.

@@ -22,6 +22,7 @@ pub const CP: Program = program("cp", "coreutils");
 pub const DMESG: Program = program("dmesg", "util-linux");
 pub const EXPORTFS: Program = program("exportfs", "nfs-kernel-server (Debian, Ubuntu) or nfs-utils");
 pub const JOURNALCTL: Program = program("journalctl", "systemd");
+pub const LSBLK: Program = program("lsblk", "util-linux");
 pub const MDADM: Program = program("mdadm", "mdadm");
 pub const FABRIC_MANAGER: Program = program("nv-fabricmanager", "nvidia-fabricmanager, at the driver's version");
 pub const MKFS_EXT4: Program = program("mkfs.ext4", "e2fsprogs");
@@ -40,6 +41,7 @@ pub const SLURMCTLD: Program = program("slurmctld", "slurmctld (Debian, Ubuntu) 
 pub const SLURMD: Program = program("slurmd", "slurmd (Debian, Ubuntu) or slurm-slurmd");
 pub const SYSCTL: Program = program("sysctl", "procps (Debian, Ubuntu) or procps-ng");
 pub const SYSTEMCTL: Program = program("systemctl", "systemd");
+pub const TAR: Program = program("tar", "tar");
 pub const UDEVADM: Program = program("udevadm", "udev (Debian, Ubuntu) or systemd-udev");
 pub const UMOUNT: Program = program("umount", "mount (Debian, Ubuntu) or util-linux");
 

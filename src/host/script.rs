@@ -9,11 +9,10 @@ use std::time::Duration;
 use super::command::{Group, tail};
 use super::programs::BASH;
 use super::{blocking, files, lock};
+use crate::config::Secrets;
 use crate::failure::{IoContext, Result};
 
 const COPY: &str = "/run/pcboot/script";
-/// Shorter arguments are too common as ordinary text to be worth hiding.
-const SHORTEST_SECRET: usize = 6;
 
 pub struct Script<'a> {
     /// Where it is on this machine, if it is.
@@ -28,7 +27,7 @@ pub struct Transcript {
     reader: File,
     /// Read, and not yet logged.
     pending: Vec<u8>,
-    secrets: Vec<String>,
+    secrets: Secrets,
     pub tail: String,
 }
 
@@ -105,13 +104,7 @@ impl Transcript {
         let writer =
             File::options().create(true).append(true).mode(0o600).open(&file.0).while_trying("create", &file.0)?;
         let reader = File::open(&file.0).while_trying("open", &file.0)?;
-        let mut secrets: Vec<_> = args
-            .iter()
-            .flat_map(|arg| arg.lines())
-            .filter(|arg| arg.len() >= SHORTEST_SECRET)
-            .map(str::to_owned)
-            .collect();
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        let secrets = Secrets::new(args.iter().map(String::as_str));
         Ok((writer, Self { reader, pending: Vec::new(), secrets, tail: String::new() }))
     }
 
@@ -130,7 +123,7 @@ impl Transcript {
         let whole = self.pending.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
         let end = if self.pending.len() - whole >= CHUNK { self.pending.len() } else { whole };
         let text = String::from_utf8_lossy(&self.pending.drain(..end).collect::<Vec<_>>()).into_owned();
-        let text = self.secrets.iter().fold(text, |text, secret| text.replace(secret, "(hidden)"));
+        let text = self.secrets.hide(&text);
         text.lines().filter(|line| !line.is_empty()).for_each(|line| tracing::debug!("| {line}"));
         self.tail = tail(&format!("{}\n{text}", self.tail));
         count == CHUNK

@@ -28,7 +28,10 @@ fn nodes_join_a_head_and_run_jobs() -> Result<()> {
         "  - {path: /private, export: {clients: [10.9.9.9]}, optional: true}\n".into(),
     ];
 
-    case("a compute node that boots before its head waits for it", || {
+    let whole = format!("node_type: head\nhead: {}\n{SLURM}{}", head.instance.ip, storage(&entries));
+    head.restrict_to("", &whole).and_then(|()| one.restrict_to("--node-type compute", &whole))?;
+
+    case("a compute node that boots before its head waits for it, each with the least policy", || {
         one.write("/etc/pcboot/config.yaml", compute(&head, "cpu-1"))?;
         let early = one.spawn("pcboot run")?;
         wait_for("the node to wait", || one.console().contains("/var/lib/pcboot/cluster: mount"))?;

@@ -4,6 +4,7 @@ mod aws;
 mod commands;
 mod executor;
 mod hooks;
+mod operator;
 mod remote;
 mod secrets;
 mod signals;

@@ -66,6 +66,10 @@ impl Sandbox {
     }
 
     pub fn spawn(&self, arguments: &str) -> Result<Running> {
+        self.spawn_with(arguments, |_| ())
+    }
+
+    pub fn spawn_with(&self, arguments: &str, adjust: impl FnOnce(&mut Command)) -> Result<Running> {
         let mut command = Command::new("unshare");
         if !nix::unistd::geteuid().is_root() {
             command.args(["--map-auto", "--map-root-user"]);
@@ -73,7 +77,8 @@ impl Sandbox {
         command.args(["--mount", "sh", "-c", ENTER, "sh"]).arg(self.root.path());
         command.arg(BINARY).args(arguments.split(' ')).env_clear().envs(self.env.clone());
         command.env("PATH", format!("{}:/usr/bin:/bin", self.path("bin").display()));
-        Ok(Running(Some(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?)))
+        adjust(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()));
+        Ok(Running(Some(command.spawn()?)))
     }
 
     pub fn run(&self, arguments: &str) -> Result<Output> {

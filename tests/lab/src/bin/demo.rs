@@ -32,7 +32,7 @@ fn show(guest: &Guest, command: &str) -> Result<()> {
 }
 
 fn main() -> Result<()> {
-    let binary = std::env::args().nth(1).context("usage: demo PATH-TO-PCBOOT")?;
+    let binary = std::env::args().nth(1).context("usage: demo PATH-TO-PCBOOT [SVG-FILE]")?;
     let cloud = Cloud::start()?;
     cloud.add_key("alias/wx");
     cloud.add_instance_type(InstanceType::GUEST);
@@ -84,7 +84,7 @@ signal:
     heading("On the head");
     let job = "cd /shared && sudo -u admin sbatch --wait --mem=800 -o hello --wrap 'echo hello from $(hostname)'";
     for command in [
-        "pcboot status",
+        "pcboot timeline --svg /tmp/boot.svg",
         "pcboot devices",
         "cat /var/lib/pcboot/cluster/memory/cpu-1",
         "sinfo -o '%N %m %T'",
@@ -92,6 +92,9 @@ signal:
         "cat /shared/hello",
     ] {
         show(&guests[0], command)?;
+    }
+    if let Some(file) = std::env::args().nth(2) {
+        std::fs::write(file, guests[0].sh("cat /tmp/boot.svg")? + "\n")?;
     }
     heading("A shell in a guest");
     NAMES.iter().zip(&guests).for_each(|(name, guest)| println!("# the {name}\n{}", guest.ssh_command()));
