@@ -78,6 +78,11 @@ impl Snapshot {
         let after = content.into();
         (self.bytes() != after).then(|| Edit { before: self.clone(), after, mode: 0o644 })
     }
+
+    /// Removes the file if it is there with nothing in it.
+    pub fn remove_if_empty(&self) -> Option<Edit> {
+        (self.content == Some(Vec::new())).then(|| Edit { before: self.clone(), after: Vec::new(), mode: 0o644 })
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

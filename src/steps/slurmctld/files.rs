@@ -34,6 +34,8 @@ struct Own {
     slurm_conf: Snapshot,
     cgroup_conf: Snapshot,
     prolog: Snapshot,
+    /// slurmctld writes this once and does not sync it. If a power cut leaves it empty, it will never start again.
+    cluster_name: Snapshot,
 }
 
 impl Own {
@@ -50,6 +52,7 @@ impl Own {
         let file = |name: &str| Snapshot::take(shared(name));
         let (version, slurm_conf, cgroup_conf, prolog) =
             tokio::try_join!(Version::of(SLURMCTLD), file(own::SLURM_CONF), file(own::CGROUP_CONF), file(own::PROLOG))?;
+        let cluster_name = Snapshot::take(state.join("clustername")).await?;
         let head = match step.address {
             Some(address) => address,
             None => step.imds.address().await?,
@@ -62,6 +65,7 @@ impl Own {
             slurm_conf,
             cgroup_conf,
             prolog,
+            cluster_name,
         })
     }
 }
@@ -111,6 +115,7 @@ impl Files {
         let main = Snapshot { path: self.path.clone(), content: Some(text.clone().into()) };
         let conf = Conf::parse(main, &mut |path| Ok(Snapshot { path, content: Some(Vec::new()) }))?;
         let edits = [
+            own.cluster_name.remove_if_empty(),
             own.prolog.edit(own::prolog()).map(|edit| edit.executable()),
             own.cgroup_conf.edit(own::cgroup_conf()),
             own.slurm_conf.edit(text),

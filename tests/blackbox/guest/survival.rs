@@ -32,6 +32,9 @@ fn a_cluster_survives_what_happens_to_its_head() -> Result<()> {
             .fails(1, &["[state-directory]", "/shared/.pcboot is not a directory that root alone controls"]);
         head.sh("rmdir /shared/.pcboot")?;
         head.run("pcboot run")?.succeeds();
+        // As a power cut just after slurmctld's first start leaves it.
+        head.sh("systemctl stop slurmctld; truncate -c -s 0 /shared/.pcboot/slurmctld/clustername")?;
+        assert_has(&head.run("pcboot run")?.stderr, &["slurmctld/clustername", "slurmctld     changed"]);
         head.write("/tmp/moved", config.replace("state_dir", "# state_dir"))?;
         head.run("pcboot step mount /tmp/moved")?.fails(1, &["[state-directory]", "put `state_dir` back"]);
         node.pcboot("run", &compute(&head, "cpu-1"))?.succeeds();
