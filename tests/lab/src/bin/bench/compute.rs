@@ -32,7 +32,7 @@ pub fn report(binary: &str, rounds: usize) -> Result<()> {
         )?;
         node.write("/root/script", [include_str!("aws.sh"), include_str!("join.sh")].concat())?;
         node.run("systemctl is-system-running --wait")?;
-        let script = format!("role={} bash /root/script {address} {name} {}", instance.role, instance.ip);
+        let script = format!("role={} timeout 60 bash /root/script {address} {name} {}", instance.role, instance.ip);
         let took = timed(&node, if by_script { &script } else { "pcboot run" })?;
         ensure!(head.sh(&format!("sinfo -h -n {name} -o %T"))? == "idle", "{name} is not idle");
         // Otherwise the controller would spend the next runs trying to reach it.

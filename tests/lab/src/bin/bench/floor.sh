@@ -9,7 +9,10 @@ publish() {
 }
 
 index=0
-for volume; do ec2 "Action=AttachVolume&InstanceId=$instance&VolumeId=$volume&Device=/dev/sd${letters[index++]}" & done
+for volume; do
+    point=/dev/sd${letters[index++]}
+    ec2 "Action=AttachVolume&InstanceId=$instance&VolumeId=$volume&Device=$point" &
+done
 systemctl enable --now nfs-server &
 modprobe raid0 &
 mkdir -p /shared /raid /etc/exports.d
