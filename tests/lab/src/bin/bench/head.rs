@@ -43,7 +43,7 @@ fn boot(binary: &str, contender: Contender, members: usize) -> Result<(Duration,
         }
         Contender::Script(text) => {
             guest.write("/root/script", format!("{}{text}", include_str!("aws.sh")))?;
-            format!("instance={} role={} timeout 120 bash /root/script {}", instance.id, instance.role, ids.join(" "))
+            format!("instance={} role={} timeout 900 bash /root/script {}", instance.id, instance.role, ids.join(" "))
         }
     };
     guest.run("systemctl is-system-running --wait")?;
