@@ -66,7 +66,7 @@ fn a_boot_can_be_killed_anywhere_and_run_again() -> Result<()> {
     let soak = std::env::var_os("PCBOOT_SOAK").is_some();
     let undisturbed = finish(&head()?, 0, 0)?;
     let mut points = 0;
-    for (seed, one_in) in if soak { vec![(1, 1), (2, 4)] } else { vec![(1, 12)] } {
+    for (seed, one_in) in if soak { vec![(1, 1), (2, 4), (3, 2)] } else { vec![(1, 12)] } {
         let node = head()?;
         case(&format!("SIGKILL at one point in {one_in}, with seed {seed}"), || {
             assert_same(&finish(&node, seed, one_in)?, &undisturbed);
