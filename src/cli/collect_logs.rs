@@ -11,12 +11,14 @@ use futures_util::future::join_all;
 use super::output;
 use super::source::Choice;
 use crate::aws::Session;
+use crate::cluster;
 use crate::config::Secrets;
+use crate::engine::record;
 use crate::failure::{IoContext, Result};
 use crate::host::command::Command;
 use crate::host::programs::{DMESG, EXPORTFS, JOURNALCTL, LSBLK, SCONTROL, TAR};
 use crate::host::{blocking, distro, files, systemd};
-use crate::slurm::conf;
+use crate::slurm::{conf, own};
 use crate::storage::{exports, fstab};
 
 /// The machine is being looked at because something is wrong with it, so anything may hang.
@@ -35,9 +37,6 @@ pub struct CollectLogs {
 fn paths(slurm_conf: PathBuf) -> Vec<PathBuf> {
     let fixed = [
         super::logging::FILE,
-        "/var/lib/pcboot/last-run.json",
-        "/var/lib/pcboot/last-step.json",
-        "/var/lib/pcboot/cluster/slurm/nodes.conf",
         "/var/log/cloud-init-output.log",
         "/etc/os-release",
         "/proc/mdstat",
@@ -45,7 +44,9 @@ fn paths(slurm_conf: PathBuf) -> Vec<PathBuf> {
         fstab::PATH,
         exports::PATH,
     ];
-    fixed.into_iter().map(PathBuf::from).chain([distro::mdadm_conf(), slurm_conf]).collect()
+    let nodes_conf = cluster::path(cluster::SLURM).join(own::NODES_CONF);
+    let derived = [record::path(true), record::path(false), nodes_conf, distro::mdadm_conf(), slurm_conf];
+    fixed.into_iter().map(PathBuf::from).chain(derived).collect()
 }
 
 fn commands() -> [(&'static str, Command); 6] {

@@ -106,7 +106,7 @@ pub struct Record {
 }
 
 /// A later `pcboot step` does not displace the record of the boot.
-fn path(whole_run: bool) -> PathBuf {
+pub fn path(whole_run: bool) -> PathBuf {
     Path::new(state::DIRECTORY).join(if whole_run { "last-run.json" } else { "last-step.json" })
 }
 
