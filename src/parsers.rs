@@ -109,6 +109,11 @@ mod tests {
             .prop_map(|parts| parts.concat())
     }
 
+    #[test]
+    fn what_fuzzing_has_found() {
+        super::slurm_conf(b"\r\nNodeName=a\r");
+    }
+
     proptest! {
         #![proptest_config(proptest::test_runner::Config { cases: 2000, ..crate::testing::seeded() })]
         #[test]

@@ -87,8 +87,9 @@ impl<'a> Splices<'a> {
     fn wrap(&mut self, entry: usize, opening: &str, restored: Mib) {
         let entry = &self.conf.entries[entry];
         let Range { start, end } = entry.statement.bytes;
-        let text = &self.conf.files[entry.file].bytes()[start..end];
-        let newline = if text.ends_with(b"\r\n") { "\r\n" } else { "\n" };
+        let file = self.conf.files[entry.file].bytes();
+        let (text, first_line) = (&file[start..end], file.split_inclusive(|byte| *byte == b'\n').next());
+        let newline = if first_line.is_some_and(|line| line.ends_with(b"\r\n")) { "\r\n" } else { "\n" };
         // At the end of a file, a line may be unfinished or may continue into nothing.
         let unfinished = if text.ends_with(b"\n") { "" } else { newline };
         let continued = if entry.statement.dangles { newline } else { "" };
