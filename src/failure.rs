@@ -79,6 +79,7 @@ causes! {
     HookFailed = "hook-failed",
     ServiceFailed = "service-failed",
     SlurmConf = "slurm-conf",
+    LaunchFailed = "launch-failed",
     SignalUndelivered = "signal-undelivered",
 }
 

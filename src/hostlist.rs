@@ -21,6 +21,48 @@ pub fn expand(list: &str) -> Result<Vec<String>, String> {
     Ok(names)
 }
 
+/// Sorts names so that `n9` comes before `n10`.
+pub fn sort(names: &mut [String]) {
+    names.sort_by(|a, b| split_number(a).cmp(&split_number(b)));
+}
+
+/// A name's prefix, and the number without padding that ends it.
+fn split_number(name: &str) -> (&str, Option<u32>) {
+    let digits = name[name.trim_end_matches(|c: char| c.is_ascii_digit()).len()..].trim_start_matches('0');
+    digits.parse().map_or((name, None), |number| (&name[..name.len() - digits.len()], Some(number)))
+}
+
+/// Lists that expand to these names in this order. None is longer than `limit`, unless a single name nearly is.
+pub fn fold(names: &[String], limit: usize) -> Vec<String> {
+    let numbered: Vec<_> = names.iter().map(|name| split_number(name)).collect();
+    let mut lists = Vec::new();
+    for group in numbered.chunk_by(|a, b| a.0 == b.0 && a.1.is_some() && b.1.is_some()) {
+        let (prefix, numbers) = (group[0].0, Vec::from_iter(group.iter().filter_map(|(_, number)| *number)));
+        if numbers.len() < 2 {
+            lists.push(numbers.first().map_or(prefix.into(), |number| format!("{prefix}{number}")));
+            continue;
+        }
+        let mut bodies: Vec<String> = Vec::new();
+        for run in numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b)).flat_map(|run| run.chunks(MAX_RANGE as usize))
+        {
+            let range = if let [low, .., high] = run { format!("{low}-{high}") } else { run[0].to_string() };
+            match bodies.last_mut().filter(|body| prefix.len() + body.len() + range.len() + "[,]".len() <= limit) {
+                Some(body) => *body += &format!(",{range}"),
+                None => bodies.push(range),
+            }
+        }
+        lists.extend(bodies.iter().map(|body| format!("{prefix}[{body}]")));
+    }
+    lists
+}
+
+/// One list of these names, for people to read.
+pub fn compact(names: &[String]) -> String {
+    let mut names = names.to_vec();
+    sort(&mut names);
+    fold(&names, usize::MAX).join(",")
+}
+
 struct Range {
     low: u64,
     high: u64,
@@ -96,6 +138,16 @@ mod tests {
             let fields: Vec<_> = row.split('\t').collect();
             let expected = if quirks.contains(&fields[0]) { "ERROR" } else { fields[1] };
             assert_eq!(expand(fields[0]).map_or("ERROR".into(), |names| names.join(",")), expected, "{}", fields[0]);
+        }
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::testing::seeded())]
+        #[test]
+        fn folded_names_expand_to_themselves(names in proptest::collection::vec("(a|b-|c0)[0-2]{0,2}", 0..60)) {
+            let lists = fold(&names, 12);
+            proptest::prop_assert!(lists.iter().all(|list| list.len() <= 12));
+            proptest::prop_assert_eq!(expand(&lists.join(",")), Ok(names));
         }
     }
 

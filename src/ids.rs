@@ -5,9 +5,28 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+/// Tells editors how a value is written, where its type does not show that.
+macro_rules! written_as {
+    ($name:ident, $schema:tt) => {
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!($schema)
+            }
+        }
+    };
+}
+pub(crate) use written_as;
+
 /// Declares a string that has passed `$check`, which returns its clean form or says what is wrong.
 macro_rules! checked_string {
     ($(#[$doc:meta])* $name:ident, $check:expr) => {
+        checked_string!($(#[$doc])* $name, $check, "string");
+    };
+    ($(#[$doc:meta])* $name:ident, $check:expr, $json_types:tt) => {
         $(#[$doc])*
         #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
         #[serde(try_from = "String")]
@@ -27,6 +46,8 @@ macro_rules! checked_string {
                 text.parse()
             }
         }
+
+        $crate::ids::written_as!($name, {"type": $json_types});
 
         impl std::ops::Deref for $name {
             type Target = str;
@@ -109,6 +130,8 @@ pub enum NodeType {
     Compute,
     Login,
 }
+
+written_as!(NodeType, {"enum": ["head", "compute", "login"]});
 
 impl NodeType {
     pub const ALL: [Self; 3] = [Self::Head, Self::Compute, Self::Login];

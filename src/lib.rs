@@ -6,6 +6,8 @@ mod cli;
 #[cfg(any(test, fuzzing))]
 pub mod parsers;
 
+mod fleet;
+
 mod engine;
 
 mod steps;

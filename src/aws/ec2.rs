@@ -67,7 +67,7 @@ pub struct Hardware {
     pub gpus: u32,
 }
 
-fn text(value: Option<impl AsRef<str>>) -> String {
+pub(super) fn text(value: Option<impl AsRef<str>>) -> String {
     value.map(|value| value.as_ref().to_owned()).unwrap_or_default()
 }
 
@@ -76,7 +76,7 @@ impl Ec2 {
         Self { session, client: Arc::default(), origins: Arc::default() }
     }
 
-    async fn client(&self) -> Result<&aws_sdk_ec2::Client> {
+    pub(super) async fn client(&self) -> Result<&aws_sdk_ec2::Client> {
         self.client.get_or_try_init(|| async { Ok(aws_sdk_ec2::Client::new(self.session.config().await?)) }).await
     }
 

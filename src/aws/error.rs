@@ -11,6 +11,8 @@ pub struct ApiError {
     /// AWS's error code, when AWS answered.
     pub code: Option<String>,
     pub message: String,
+    /// AWS answered with a 4xx status, and so did nothing.
+    pub blames_request: bool,
     /// What to report when the caller knows nothing better.
     failure: Box<Failure>,
 }
@@ -19,6 +21,9 @@ impl ApiError {
     pub(super) fn answered(action: &str, code: &str, message: &str, principal: &str) -> Self {
         let denied = ["UnauthorizedOperation", "AccessDenied", "AccessDeniedException"].contains(&code);
         let failure = if denied {
+            // One call can need several permissions, and AWS names the one that is lacking.
+            let named = message.split_once("to perform: ").and_then(|(_, rest)| rest.split([' ', '.']).next());
+            let action = named.unwrap_or(action);
             Failure::new(Cause::AccessDenied, format!("{principal} may not call {action}."))
                 .detail(format!("{code}: {message:.300}"))
                 .fix(format!("allow {action} for {principal}."))
@@ -30,7 +35,7 @@ impl ApiError {
                 _ => failure.fix(format!("look {code} up in the API reference for {action}.")),
             }
         };
-        Self { code: Some(code.into()), message: message.into(), failure: Box::new(failure) }
+        Self { code: Some(code.into()), message: message.into(), blames_request: false, failure: Box::new(failure) }
     }
 
     pub(super) fn unanswered(action: &str, why: &str) -> Self {
@@ -44,7 +49,10 @@ impl ApiError {
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
         match (error.code(), error.raw_response()) {
-            (Some(code), _) => Self::answered(action, code, error.message().unwrap_or_default(), principal),
+            (Some(code), response) => Self {
+                blames_request: response.is_some_and(|response| response.status().is_client_error()),
+                ..Self::answered(action, code, error.message().unwrap_or_default(), principal)
+            },
             (None, Some(response)) => Self::unanswered(action, &format!("HTTP status {}", response.status())),
             (None, None) => Self::unanswered(action, &http::root_cause(error)),
         }
@@ -61,7 +69,7 @@ impl ApiError {
 
 impl From<Failure> for ApiError {
     fn from(failure: Failure) -> Self {
-        Self { code: None, message: failure.message.clone(), failure: Box::new(failure) }
+        Self { code: None, message: failure.message.clone(), blames_request: false, failure: Box::new(failure) }
     }
 }
 

@@ -82,11 +82,32 @@ impl Imds {
 
     /// Every IPv4 and IPv6 network of the VPC that the primary interface is in.
     pub async fn vpc_networks(&self) -> Result<Vec<IpNet>> {
-        let interface = format!("meta-data/network/interfaces/macs/{}", self.required("meta-data/mac").await?);
+        let interface = self.interface().await?;
         let (v4, v6) = (format!("{interface}/vpc-ipv4-cidr-blocks"), format!("{interface}/vpc-ipv6-cidr-blocks"));
         let (v4, v6) = tokio::try_join!(self.required(&v4), self.text(&v6))?;
         let networks = v4.split_whitespace().chain(v6.iter().flat_map(|text| text.split_whitespace()));
         networks.map(|text| text.parse().map_err(|_| unreachable(&format!("`{text}` is not a network")))).collect()
+    }
+
+    pub async fn vpc_id(&self) -> Result<String> {
+        self.required(&format!("{}/vpc-id", self.interface().await?)).await
+    }
+
+    async fn interface(&self) -> Result<String> {
+        Ok(format!("meta-data/network/interfaces/macs/{}", self.required("meta-data/mac").await?))
+    }
+
+    /// `None` too where the instance's tags are not in its metadata.
+    pub async fn tag(&self, key: &str) -> Result<Option<String>> {
+        self.text(&format!("meta-data/tags/instance/{key}")).await
+    }
+
+    /// Its place among the instances that one call launched.
+    pub async fn launch_index(&self) -> Result<usize> {
+        self.required("meta-data/ami-launch-index")
+            .await?
+            .parse()
+            .map_err(|_| unreachable("its launch index is no number"))
     }
 
     pub async fn user_data(&self) -> Result<Option<Vec<u8>>> {

@@ -6,6 +6,7 @@ pub mod ec2;
 mod error;
 mod http;
 pub mod imds;
+pub mod instances;
 pub mod kms;
 pub mod s3;
 mod session;

@@ -17,7 +17,7 @@ use crate::engine::record;
 use crate::failure::{IoContext, Result};
 use crate::host::command::Command;
 use crate::host::programs::{DMESG, EXPORTFS, JOURNALCTL, LSBLK, SCONTROL, TAR};
-use crate::host::{blocking, distro, files, systemd};
+use crate::host::{RUN_DIRECTORY, blocking, distro, files, systemd};
 use crate::slurm::{conf, own};
 use crate::storage::{exports, fstab};
 
@@ -45,14 +45,15 @@ fn paths(slurm_conf: PathBuf) -> Vec<PathBuf> {
         exports::PATH,
     ];
     let nodes_conf = cluster::path(cluster::SLURM).join(own::NODES_CONF);
-    let derived = [record::path(true), record::path(false), nodes_conf, distro::mdadm_conf(), slurm_conf];
+    let derived = [record::path(true), record::path(false), nodes_conf, distro::current().mdadm_conf(), slurm_conf];
     fixed.into_iter().map(PathBuf::from).chain(derived).collect()
 }
 
-fn commands() -> [(&'static str, Command); 6] {
+fn commands() -> [(&'static str, Command); 7] {
     let units = ["pcboot*", "munge", "slurm*", "nfs-*", "nvidia-*"].map(|unit| format!("--unit={unit}"));
     [
         ("journal", Command::new(JOURNALCTL).args(["--boot", "--lines=5000"]).args(units)),
+        ("fleet", Command::new(JOURNALCTL).args(["--boot", "--lines=5000", "--identifier=pcboot"])),
         ("failed-units", systemd::systemctl(["list-units", "--state=failed,activating"])),
         ("dmesg", Command::new(DMESG)),
         ("disks", Command::new(LSBLK).args(["-o", "NAME,SERIAL,MODEL,SIZE,TYPE,FSTYPE,UUID,MOUNTPOINT"])),
@@ -93,7 +94,7 @@ impl CollectLogs {
             )
         }));
 
-        let scratch = PathBuf::from(format!("/run/pcboot/logs-{}", std::process::id()));
+        let scratch = PathBuf::from(format!("{RUN_DIRECTORY}/logs-{}", std::process::id()));
         let result = archive(&scratch, &parts, &Secrets::of(&known), &self.output).await;
         let _ = fs::remove_dir_all(&scratch);
         result?;
@@ -111,7 +112,7 @@ impl CollectLogs {
 
 async fn archive(scratch: &Path, parts: &[(String, String)], secrets: &Secrets, output: &Path) -> Result<()> {
     let (directory, packed) = (scratch.join("pcboot-logs"), scratch.join("archive"));
-    files::create_directories(Path::new("/run/pcboot")).while_trying("create", scratch)?;
+    files::create_directories(Path::new(RUN_DIRECTORY)).while_trying("create", scratch)?;
     fs::DirBuilder::new().recursive(true).mode(0o700).create(&directory).while_trying("create", &directory)?;
     for (name, text) in parts {
         fs::write(directory.join(name), secrets.hide_in_log(text)).while_trying("write in", &directory)?;

@@ -12,7 +12,6 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 
 use super::progress::Progress;
-use crate::engine::STEP_ENDED;
 
 pub const FILE: &str = "/var/log/pcboot.log";
 
@@ -41,11 +40,24 @@ pub fn keep() {
     LASTING.get_or_init(|| Lasting {
         file: File::options().create(true).append(true).mode(0o600).open(FILE).ok(),
         console: File::options().append(true).custom_flags(console_flags).open("/dev/console").ok(),
+        ..journal_only()
+    });
+}
+
+/// For a command that runs too often to fill a file or the console with.
+pub fn keep_in_journal() {
+    LASTING.get_or_init(journal_only);
+}
+
+fn journal_only() -> Lasting {
+    Lasting {
+        file: None,
+        console: None,
         stderr_is_journal: nix::sys::stat::fstat(std::io::stderr())
             .is_ok_and(|stream| std::env::var("JOURNAL_STREAM") == Ok(format!("{}:{}", stream.st_dev, stream.st_ino))),
         progress: Progress::on_terminal(),
         journal: tracing_journald::layer().ok().map(|layer| layer.with_syslog_identifier("pcboot".into())),
-    });
+    }
 }
 
 struct Lines;
@@ -72,14 +84,9 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
         match (LASTING.get(), step) {
             _ if !is_progress => {}
             (Some(Lasting { journal: Some(_), stderr_is_journal: true, .. }), _) => {}
-            (Some(Lasting { progress: Some(progress), .. }), step) => match step {
-                Some(step) if event.metadata().name() == STEP_ENDED => {
-                    progress.end(&step);
-                    progress.above(print);
-                }
-                Some(step) if *event.metadata().level() == Level::INFO => progress.update(&step, &message),
-                _ => progress.above(print),
-            },
+            (Some(Lasting { progress: Some(progress), .. }), step) => {
+                progress.show(step.as_deref(), event.metadata(), &message, print);
+            }
             _ => print(),
         }
         let Some(Lasting { file, console, journal, .. }) = LASTING.get() else { return };

@@ -2,16 +2,19 @@
 
 mod collect_logs;
 mod devices;
+mod fleet;
 mod iam_policy;
 mod logging;
 mod output;
 mod progress;
+mod reference;
 mod refresh;
 mod run;
 mod source;
 mod status;
 mod steps;
 mod timeline;
+mod unattended;
 mod validate;
 
 use std::ffi::OsString;
@@ -35,7 +38,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Boot this node, and signal the result
-    Run(run::Run),
+    Run(run::Boot),
     /// Run one step and the steps that it needs
     Step(run::Step),
     /// List this node type's steps, and the wait condition that hears them all
@@ -48,12 +51,18 @@ enum Command {
     Status(status::Status),
     /// Chart the last run, with the steps that decided how long it took
     Timeline(timeline::Timeline),
+    /// Launch and terminate compute nodes
+    Fleet(fleet::Arguments),
     /// Write one archive of logs and state, with secrets hidden
     CollectLogs(collect_logs::CollectLogs),
     /// Print the least IAM policy that a config needs
     IamPolicy(source::Choice),
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
+    /// Print the config's JSON Schema, for editors
+    Schema,
+    /// Write the manual pages
+    Manual { directory: std::path::PathBuf },
     /// Bring /etc/hosts up to date with the cluster; on the head, also take failed nodes out of service
     Refresh(refresh::Refresh),
 }
@@ -68,14 +77,12 @@ impl Command {
             Self::Devices => devices::run(json).await,
             Self::Status(args) => args.run(json).await,
             Self::Timeline(args) => args.run(json).await,
+            Self::Fleet(args) => args.run(json).await,
             Self::CollectLogs(args) => args.run(json).await,
             Self::IamPolicy(args) => iam_policy::run(args).await,
-            Self::Completions { shell } => {
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Cli::command(), "pcboot", &mut script);
-                output::text(&String::from_utf8_lossy(&script));
-                Ok(0)
-            }
+            Self::Completions { shell } => reference::completions(Cli::command(), shell),
+            Self::Schema => reference::schema(),
+            Self::Manual { directory } => reference::manual(Cli::command(), &directory),
             Self::Refresh(args) => args.run(json).await,
         }
     }

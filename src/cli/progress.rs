@@ -6,6 +6,9 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use tracing::{Level, Metadata};
+
+use crate::engine::STEP_ENDED;
 
 pub struct Progress {
     all: MultiProgress,
@@ -19,8 +22,17 @@ impl Progress {
         (std::io::stderr().is_terminal() && !all.is_hidden()).then(|| Self { all, steps: Mutex::default() })
     }
 
-    /// Shows what a step is doing now.
-    pub fn update(&self, step: &str, doing: &str) {
+    /// Shows one log event. `print` writes it as a lasting line.
+    pub fn show(&self, step: Option<&str>, event: &Metadata, message: &str, print: impl FnOnce()) {
+        match step {
+            Some(step) if event.name() == STEP_ENDED => self.end(step),
+            Some(step) if *event.level() == Level::INFO => return self.update(step, message),
+            _ => {}
+        }
+        self.all.suspend(print);
+    }
+
+    fn update(&self, step: &str, doing: &str) {
         let mut steps = self.steps.lock().unwrap_or_else(PoisonError::into_inner);
         let line = steps.entry(step.into()).or_insert_with(|| {
             let style = ProgressStyle::with_template("{prefix:14}{spinner} {elapsed:>3} {wide_msg}")
@@ -32,15 +44,10 @@ impl Progress {
         line.set_message(doing.to_owned());
     }
 
-    pub fn end(&self, step: &str) {
+    fn end(&self, step: &str) {
         if let Some(line) = self.steps.lock().unwrap_or_else(PoisonError::into_inner).remove(step) {
             line.finish_and_clear();
             self.all.remove(&line);
         }
-    }
-
-    /// Writes lasting text above the live lines.
-    pub fn above(&self, write: impl FnOnce()) {
-        self.all.suspend(write);
     }
 }

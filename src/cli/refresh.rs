@@ -27,7 +27,7 @@ impl Refresh {
             claims::verify(name, &instance).await?;
         }
         let (mut changes, mut taken_out) = (Vec::new(), Vec::new());
-        if let Some(mut slurm) = published::load().await?.and_then(|config| config.slurm) {
+        if let Some(mut slurm) = published::read(cluster::CONFIG).await?.and_then(|config| config.slurm) {
             slurm.node_name = self.name;
             let mounts = Mounts::read().await?;
             if cluster::mounted_from(&mounts).is_none() {

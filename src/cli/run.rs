@@ -3,6 +3,7 @@
 use clap::Args;
 
 use super::source::{self, Choice};
+use super::unattended::{self, Caller};
 use super::{logging, output};
 use crate::aws::Session;
 use crate::config::{Config, Document};
@@ -15,12 +16,22 @@ use crate::failure::Result;
 use crate::host::lock::RunLock;
 
 #[derive(Args)]
-pub struct Run {
+struct Run {
     #[command(flatten)]
     choice: Choice,
     /// Print the plan and change nothing
     #[arg(long)]
     dry_run: bool,
+}
+
+#[derive(Args)]
+pub struct Boot {
+    #[command(flatten)]
+    run: Run,
+    /// As pcboot.service: do nothing unless /etc/pcboot/config.yaml exists, or user-data is a config that this
+    /// instance has yet to boot from
+    #[arg(long, conflicts_with = "config")]
+    at_boot: bool,
 }
 
 #[derive(Args)]
@@ -36,21 +47,34 @@ pub struct Step {
 
 impl Step {
     pub async fn run(self, json: bool) -> Result<u8> {
-        self.run.start(Some(&self.name), self.signal, json).await
+        self.run.start(Session::default(), Some(&self.name), self.signal, None, json).await
+    }
+}
+
+impl Boot {
+    pub async fn run(self, json: bool) -> Result<u8> {
+        let session = Session::default();
+        if self.at_boot && !unattended::unit_has_work(&session).await? {
+            tracing::info!("there is no config to boot from");
+            return Ok(0);
+        }
+        self.run.start(session, None, true, Caller::of(self.at_boot, &self.run.choice), json).await
     }
 }
 
 impl Run {
-    pub async fn run(self, json: bool) -> Result<u8> {
-        self.start(None, true, json).await
-    }
-
-    async fn start(&self, only: Option<&str>, signal: bool, json: bool) -> Result<u8> {
+    async fn start(
+        &self,
+        session: Session,
+        only: Option<&str>,
+        signal: bool,
+        caller: Option<Caller>,
+        json: bool,
+    ) -> Result<u8> {
         if !self.dry_run {
             super::require_root("change this machine")?;
             logging::keep();
         }
-        let session = Session::default();
         let mut document = self.document(only, &session).await?;
         let select =
             |config: &Result<Config>| config.as_ref().map_or(Ok(Vec::new()), |config| dispatch::select(config, only));
@@ -65,11 +89,24 @@ impl Run {
             document = self.document(only, &session).await?;
             config = self.choice.parse(&document);
         }
+        if let Some(caller) = caller
+            && let Some(record) = caller.take_result(&document).await?
+        {
+            tracing::info!("this config has already been run since the machine started");
+            record.failure.iter().for_each(|fault| tracing::error!("{fault}"));
+            return Ok(show_result(&record, json));
+        }
         let mut targets =
             config.as_ref().map_or_else(|_| document.salvage_targets(self.choice.node_type), Config::targets);
         targets.retain(|_| signal);
-        let request = Request { document: &document, entries: select(&config)?, config, only, targets, session, lock };
-        Ok(show_result(&boot::run(request).await, json))
+        let request =
+            Request { document: &document, entries: select(&config)?, config, only, targets, session, lock: &lock };
+        let record = boot::run(request).await;
+        if let Some(caller) = caller {
+            // Without the note the other caller runs again, which is safe.
+            let _ = caller.leave_note(&document).await;
+        }
+        Ok(show_result(&record, json))
     }
 
     async fn document(&self, only: Option<&str>, session: &Session) -> Result<Document> {

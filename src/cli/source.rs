@@ -43,6 +43,10 @@ impl Choice {
         Ok(document)
     }
 
+    pub fn path(&self) -> Option<&Path> {
+        self.config.as_deref()
+    }
+
     /// A pipe cannot be read twice.
     pub fn is_stdin(&self) -> bool {
         self.config
@@ -82,14 +86,24 @@ async fn read(path: &Path) -> Result<Document> {
     .await
 }
 
+pub async fn system_config() -> Result<Option<Document>> {
+    let path = Path::new(SYSTEM_CONFIG);
+    if path.exists() { read(path).await.map(Some) } else { Ok(None) }
+}
+
+/// The user-data if it is a config, or `None` if there is no metadata service to ask.
+pub async fn user_data(session: &Session) -> Option<Option<Document>> {
+    let bytes = tokio::time::timeout(METADATA_PATIENCE, session.imds.user_data()).await.ok()?.ok()?;
+    Some(bytes.map(|bytes| Document::new("user-data", &bytes)).filter(Document::names_pcboot))
+}
+
 async fn search(session: &Session) -> Result<Option<Document>> {
-    if Path::new(SYSTEM_CONFIG).exists() {
-        return read(Path::new(SYSTEM_CONFIG)).await.map(Some);
-    }
-    let user_data = tokio::time::timeout(METADATA_PATIENCE, session.imds.user_data()).await;
-    let Ok(Ok(user_data)) = user_data else { return Ok(None) };
-    if let Some(document) = user_data.map(|bytes| Document::new("user-data", &bytes)).filter(Document::names_pcboot) {
+    if let Some(document) = system_config().await? {
         return Ok(Some(document));
+    }
+    match user_data(session).await {
+        Some(None) => {}
+        found => return Ok(found.flatten()),
     }
     match instance_id(session).await.map(|id| boot::saved_config(&id)).filter(|path| path.exists()) {
         Some(path) => read(&path).await.map(Some),

@@ -84,6 +84,11 @@ pub fn duplicate(name: &NodeName, claim: &Claim) -> Failure {
 }
 
 impl Claim {
+    /// Whether it was made before this machine started.
+    pub fn predates_boot(&self) -> bool {
+        nix::sys::sysinfo::sysinfo().is_ok_and(|machine| machine.uptime() < self.age)
+    }
+
     /// Whether the holder is working as this node, or may be about to. This asks the holder and not EC2, whose rate
     /// limits a thousand booting nodes share.
     pub async fn is_live(

@@ -3,6 +3,7 @@
 //! It is one export that squashes root to an id of its own. That id's group may read the private files and write in
 //! the mailboxes, so the nodes' root can do that much and no one else can. Whatever nodes write is read as untrusted.
 
+pub mod assigned;
 pub mod claims;
 pub mod hosts;
 pub mod notices;
@@ -33,6 +34,7 @@ pub const SLURM: &str = "slurm";
 pub const MEMORY_STATE: &str = "slurm/memory.json";
 /// The config that the node lines were last written from, which later reports are applied with.
 pub const APPLIED: &str = "slurm/applied.json";
+pub const FLEET: &str = "fleet";
 pub const ACCESS: &str = "slurm/access.json";
 
 const MEMORY: &str = "memory";

@@ -4,7 +4,7 @@ use super::claims;
 use super::notices::{self, Notice};
 use crate::failure::Result;
 use crate::ids::NodeName;
-use crate::slurm::control::{Controller, OUR_REASON};
+use crate::slurm::control::{self, Controller};
 
 /// Takes each node that has failed out of service, with its cause as the reason. Returns their names.
 pub async fn act_on_notices(controller: &Controller) -> Result<Vec<NodeName>> {
@@ -32,7 +32,7 @@ async fn act_on(controller: &Controller, name: &NodeName, notice: Option<Notice>
     {
         return Ok(false);
     }
-    let reason = format!("Reason={OUR_REASON} {:.200}", reason.replace(|c: char| c.is_control() || c == '"', " "));
+    let reason = control::our_reason(&reason);
     controller.update(&[name.to_string()], &[if in_service { "State=DRAIN" } else { "State=DOWN" }, &reason]).await?;
     Ok(true)
 }

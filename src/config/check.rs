@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::{At, Config, MungeKey, RaidLevel, Source, Storage, Target};
+use super::{At, Config, MungeKey, Queue, RaidLevel, Slurm, Source, Storage, Target};
 use crate::failure::list;
 use crate::hostlist::MAX_NAMES;
 use crate::ids::NodeType;
@@ -112,6 +112,8 @@ fn check_slurm(config: &Config) -> Result<(), Mistake> {
             );
         } else if nodes > MAX_NAMES {
             return mistake(queue.line, format!("the queues have over {MAX_NAMES} nodes"));
+        } else if let Some(problem) = problem_with_fleet(queue, slurm) {
+            return mistake(queue.line, format!("the queue {} {problem}", queue.name));
         }
     }
     let mut seen = HashMap::new();
@@ -132,6 +134,17 @@ fn check_slurm(config: &Config) -> Result<(), Mistake> {
         }
     }
     Ok(())
+}
+
+fn problem_with_fleet(queue: &Queue, slurm: &Slurm) -> Option<&'static str> {
+    let is_tuned = queue.min > 0 || queue.spot || queue.idle_time.is_some() || queue.launch_template_version.is_some();
+    let has_programs =
+        ["resumeprogram", "suspendprogram", "resumefailprogram"].iter().any(|key| slurm.setting(key).is_some());
+    match queue.launch_template {
+        None => is_tuned.then_some("needs a `launch_template` for `min`, `spot`, `idle_time` or a version"),
+        Some(_) if queue.min > queue.max => Some("has a `min` above its `max`"),
+        Some(_) => has_programs.then_some("has a `launch_template`, so `settings` cannot name power saving's programs"),
+    }
 }
 
 fn check_storage(entries: &[Storage]) -> Result<(), Mistake> {

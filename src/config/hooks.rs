@@ -2,10 +2,11 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::values::{AbsolutePath, Timeout, or_default};
-use crate::ids::NodeType;
+use crate::ids::{NodeType, written_as};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Event {
@@ -24,7 +25,7 @@ impl Event {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Hooks {
     #[serde(deserialize_with = "or_default")]
@@ -42,12 +43,14 @@ impl Hooks {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Hook {
+    /// An absolute path, or an s3 or https URL.
     pub script: Script,
     /// These may be secrets, and are never shown.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("items" = {"type": ["string", "number", "boolean"]}))]
     pub args: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     timeout: Option<Timeout>,
@@ -72,6 +75,8 @@ pub enum Script {
     S3(String),
     Https(String),
 }
+
+written_as!(Script, {"type": "string", "pattern": "^(/|s3://|https://|file://)"});
 
 impl TryFrom<String> for Script {
     type Error = String;

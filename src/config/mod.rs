@@ -16,6 +16,7 @@ mod values;
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use check::unknown;
@@ -30,15 +31,19 @@ pub use values::{AbsolutePath, At, ClusterName, Host, Mode, Switch, Timeout};
 
 use crate::ids::{NodeType, checked_string, word};
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(title = "pcboot config")]
 pub struct Config {
+    /// The cluster's name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<ClusterName>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_type: Option<NodeType>,
+    /// The head's address or name. Compute and login nodes need it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub head: Option<At<Host>>,
+    /// A directory inside a volume, for the state that should outlive the head.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state_dir: Option<At<AbsolutePath>>,
     /// Absent leaves storage alone; an empty list withdraws what pcboot set up.
@@ -50,10 +55,13 @@ pub struct Config {
     pub hooks: Option<Hooks>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub imds: Option<Switch<ImdsAccess>>,
+    /// What waits for this node in CloudFormation.
     #[serde(default, deserialize_with = "values::or_default", skip_serializing_if = "Vec::is_empty")]
     pub signal: Vec<At<Target>>,
+    /// For the whole run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Timeout>,
+    /// By step.
     #[serde(default, deserialize_with = "values::or_default", skip_serializing_if = "BTreeMap::is_empty")]
     pub timeouts: BTreeMap<String, At<Timeout>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -61,7 +69,7 @@ pub struct Config {
 }
 
 /// Who may reach instance metadata, besides root and Slurm's user.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ImdsAccess {
     pub allow: Vec<UserName>,
@@ -69,7 +77,7 @@ pub struct ImdsAccess {
 
 checked_string!(UserName, |text| word(text.trim_start_matches('_'), "-_.@", "a user name").map(|_| text.into()));
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum OnFailure {
     Keep,
@@ -114,6 +122,12 @@ impl Config {
     pub fn published(&self) -> Self {
         let slurm = self.slurm.clone().map(|slurm| Slurm { node_name: None, ..slurm });
         Self { node_type: None, head: None, signal: Vec::new(), slurm, ..self.clone() }
+    }
+
+    /// The part that the head's later, unattended work goes by. It holds no secret.
+    pub fn for_controller(&self) -> Self {
+        let Self { cluster, slurm, timeout, on_failure, .. } = self.clone();
+        Self { cluster, slurm, timeout, on_failure, ..Self::default() }
     }
 
     /// Takes each section that this config lacks from the head's. `slurm` and `timeouts` go key by key.

@@ -1,9 +1,10 @@
 //! Storage that each node mounts from a server of its own.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::values::{AbsolutePath, Host, is_default};
-use crate::ids::{checked_string, word};
+use crate::ids::{checked_string, word, written_as};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Remote<'a> {
@@ -19,6 +20,8 @@ pub struct NfsSource {
     pub path: AbsolutePath,
 }
 
+written_as!(NfsSource, {"type": "string", "pattern": ":/", "description": "host:/path"});
+
 impl TryFrom<String> for NfsSource {
     type Error = String;
     fn try_from(text: String) -> Result<Self, String> {
@@ -33,7 +36,7 @@ impl From<NfsSource> for String {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Efs {
     pub id: FileSystemId,
@@ -52,7 +55,7 @@ impl Efs {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Lustre {
     pub dns_name: Host,

@@ -2,12 +2,13 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{NodeType, checked_string, word};
+use crate::ids::{NodeType, checked_string, word, written_as};
 
 /// Something in CloudFormation that waits for this node.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Keys", into = "Keys")]
 pub struct Target {
     pub address: Address,
@@ -56,6 +57,8 @@ checked_string!(LogicalId, |text| word(text, "_", "a resource's logical id"));
 #[serde(try_from = "String")]
 pub struct HandleUrl(String);
 
+written_as!(HandleUrl, {"type": "string"});
+
 impl HandleUrl {
     pub fn expose(&self) -> &str {
         &self.0
@@ -82,7 +85,7 @@ impl fmt::Debug for HandleUrl {
 }
 
 /// A target as it is written.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Keys {
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -4,20 +4,23 @@ use std::fmt;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::remote::{Efs, Lustre, NfsSource, Remote};
 use super::values::{AbsolutePath, At, Mode, Switch, is_default};
-use crate::ids::{VolumeId, checked_string, word};
+use crate::ids::{VolumeId, checked_string, word, written_as};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Storage {
     pub path: At<AbsolutePath>,
+    /// One EBS volume.
     #[serde(default, deserialize_with = "source", skip_serializing_if = "Option::is_none")]
     pub(super) volume: Option<At<VolumeId>>,
     #[serde(default, deserialize_with = "source", skip_serializing_if = "Option::is_none")]
     pub(super) raid: Option<Raid>,
+    /// Each node's own instance store.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) instance_store: bool,
     #[serde(default, deserialize_with = "source", skip_serializing_if = "Option::is_none")]
@@ -29,14 +32,17 @@ pub struct Storage {
     /// Its failure is a warning.
     #[serde(default, skip_serializing_if = "is_default")]
     pub optional: bool,
+    /// For a blank disk only.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) filesystem: Option<Filesystem>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub options: Option<MountOptions>,
+    /// For a new filesystem or directory only.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) mode: Option<Mode>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) export: Option<Switch<Export>>,
+    /// With false, something else attaches the volumes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) attach: Option<bool>,
     /// The user's word that a disk which reads as pseudorandom is a new encrypted volume.
@@ -121,7 +127,7 @@ impl Storage {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Raid {
     pub level: RaidLevel,
@@ -134,6 +140,8 @@ pub enum RaidLevel {
     Stripe = 0,
     Mirror = 1,
 }
+
+written_as!(RaidLevel, {"enum": [0, 1, "0", "1"]});
 
 impl TryFrom<String> for RaidLevel {
     type Error = String;
@@ -165,6 +173,8 @@ pub enum Filesystem {
     Xfs,
 }
 
+written_as!(Filesystem, {"enum": ["ext4", "xfs"]});
+
 impl Filesystem {
     pub fn name(self) -> &'static str {
         match self {
@@ -195,7 +205,7 @@ checked_string!(
     }
 );
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Export {
     /// Absent means every CIDR of the VPC.

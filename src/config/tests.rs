@@ -124,6 +124,17 @@ fn a_mistake_in_a_cluster_is_reported_at_its_line() {
             "line 4: unknown queue `c`",
         ),
         ("slurm:\n  settings: {Prolog: \"/a\\nSlurmUser=root\"}".into(), "line 2: a setting's value is one line"),
+        (
+            format!("cluster: wx\nslurm:\n  queues: [{}]", queue.replace("max", "min: 1, max")),
+            "line 3: the queue a needs a `launch_template`",
+        ),
+        (
+            format!(
+                "cluster: wx\nslurm:\n  queues: [{}]",
+                queue.replace("max", "launch_template: lt-0123abcd, min: 3, max")
+            ),
+            "line 3: the queue a has a `min` above",
+        ),
         ("slurm:\n  settings: {NodeName: x}".into(), "line 2: pcboot writes `NodeName` itself"),
         ("storage:\n- {path: /a, nfs: 'b:/c', export: {}}".into(), "line 2: /a has `export`, but"),
         ("storage:\n- {path: /a, nfs: b}".into(), "line 2: `b` is not `host:/path`"),

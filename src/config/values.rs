@@ -1,15 +1,17 @@
 //! The scalar types of a config, each as forgiving as it can be without guessing.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::path::Path;
 use std::time::Duration;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::ids::{checked_string, word};
+use crate::ids::{checked_string, word, written_as};
 
 /// A value and the line that it was read from, so that later checks can point at it.
 #[derive(Debug, Clone)]
@@ -50,6 +52,16 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for At<T> {
     }
 }
 
+impl<T: JsonSchema> JsonSchema for At<T> {
+    fn schema_name() -> Cow<'static, str> {
+        T::schema_name()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        T::json_schema(generator)
+    }
+}
+
 /// Reads a key with nothing after it, as left by commenting out its contents, as empty.
 pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
     Ok(Option::deserialize(deserializer)?.unwrap_or_default())
@@ -67,6 +79,16 @@ pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 /// `false`, or `true` for the default settings, or the settings.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Switch<T>(pub Option<T>);
+
+impl<T: JsonSchema> JsonSchema for Switch<T> {
+    fn schema_name() -> Cow<'static, str> {
+        T::schema_name() + "OrBoolean"
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({"anyOf": [{"type": "boolean"}, generator.subschema_for::<T>()]})
+    }
+}
 
 impl<T: Serialize> Serialize for Switch<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -144,6 +166,8 @@ impl AsRef<Path> for AbsolutePath {
 #[serde(try_from = "String", into = "String")]
 pub struct Mode(pub u32);
 
+written_as!(Mode, {"type": ["string", "integer"], "description": "Octal, such as 0755."});
+
 impl TryFrom<String> for Mode {
     type Error = String;
     fn try_from(text: String) -> Result<Self, String> {
@@ -170,6 +194,8 @@ impl fmt::Display for Mode {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Timeout(pub Duration);
+
+written_as!(Timeout, {"type": "string", "description": "A time with its unit, such as 90s or 5m."});
 
 impl Timeout {
     pub const fn minutes(minutes: u64) -> Self {

@@ -16,7 +16,7 @@ use crate::ids::{InstanceId, NodeType};
 const HEAD_PATIENCE: Duration = Duration::from_secs(5);
 const BOOTED: &str = "booted.json";
 
-async fn has_booted(instance: &InstanceId) -> bool {
+pub async fn has_booted(instance: &InstanceId) -> bool {
     Snapshot::take(state::instance_file(instance, BOOTED)).await.map_or(true, |file| file.content.is_some())
 }
 

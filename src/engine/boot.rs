@@ -29,7 +29,7 @@ pub struct Request<'a> {
     pub only: Option<&'a str>,
     pub targets: Vec<Target>,
     pub session: Session,
-    pub lock: RunLock,
+    pub lock: &'a RunLock,
 }
 
 /// Where a run leaves its config for later commands.
@@ -65,7 +65,7 @@ pub async fn run(request: Request<'_>) -> Record {
             if halt.fault().is_some() {
                 return Ok(());
             }
-            context.config = published::complete(&context.config).await?.unwrap_or(context.config);
+            context.config = published::complete(&context.config, &session.imds).await?.unwrap_or(context.config);
             settings.replace(context.config.clone());
             let whole = dispatch::select(&context.config, only)?;
             recorder.expect(&whole);

@@ -35,7 +35,7 @@ impl<'a> Context<'a> {
         (entry.build)(self, entry)
     }
 
-    fn imds(&self) -> Imds {
+    pub(super) fn imds(&self) -> Imds {
         self.session.imds.clone()
     }
 
@@ -81,7 +81,10 @@ pub fn join(c: &Context, _: &Entry) -> Built {
 }
 
 pub fn imds(c: &Context, _: &Entry) -> Built {
-    Rc::new(steps::imds::ImdsGuard { access: c.config.imds() })
+    Rc::new(steps::imds::ImdsGuard {
+        access: c.config.imds(),
+        slurm_user: c.config.slurm.clone().unwrap_or_default().user().into(),
+    })
 }
 
 pub fn identity(c: &Context, _: &Entry) -> Built {
@@ -155,8 +158,7 @@ pub fn gpu(_: &Context, entry: &Entry) -> Built {
 
 pub fn realmemory(c: &Context, _: &Entry) -> Built {
     Rc::new(steps::realmemory::RealMemory {
-        slurm: c.config.slurm.clone(),
-        cluster: c.config.cluster.clone(),
+        config: c.config.for_controller(),
         mount_points: c.mount_points(),
         ec2: c.ec2.clone(),
     })
@@ -167,11 +169,9 @@ pub fn report(c: &Context, _: &Entry) -> Built {
 }
 
 pub fn slurmctld(c: &Context, _: &Entry) -> Built {
-    let Config { slurm, cluster, head, .. } = c.config.clone();
-    let (address, state_dir) = (head.and_then(|head| head.parse().ok()), c.state_dir());
+    let (address, state_dir) = (c.config.head.as_ref().and_then(|head| head.parse().ok()), c.state_dir());
     Rc::new(steps::slurmctld::Slurmctld {
-        slurm,
-        cluster,
+        config: c.config.for_controller(),
         address,
         state_dir,
         mount_points: c.mount_points(),

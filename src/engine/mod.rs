@@ -1,6 +1,6 @@
 //! Running steps: which, in what order, under what deadlines, and who is told.
 
-mod aftermath;
+pub mod aftermath;
 mod apply;
 pub mod boot;
 pub mod catalog;

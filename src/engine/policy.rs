@@ -23,7 +23,8 @@ fn allow(
 }
 
 pub fn policy(config: &Config) -> Value {
-    let mut statements = if config.node_type() == NodeType::Head { head(config) } else { Vec::new() };
+    let mut statements =
+        if config.node_type() == NodeType::Head { [head(config), fleet(config)].concat() } else { Vec::new() };
     statements.extend([munge(config), scripts(config), signals(config)]);
     json!({"Version": "2012-10-17", "Statement": statements.into_iter().flatten().collect::<Vec<_>>()})
 }
@@ -55,6 +56,44 @@ fn head(config: &Config) -> Vec<Option<Value>> {
         allow("CheckVolumeKeys", &["kms:DescribeKey"], any_key(), None),
         allow("LookUpInstanceTypes", &["ec2:DescribeInstanceTypes"], estimates.map(|_| "*".into()), None),
     ]
+}
+
+fn fleet(config: &Config) -> Vec<Option<Value>> {
+    let templates: BTreeSet<_> = config.queues().iter().filter_map(|queue| queue.launch_template.as_deref()).collect();
+    if templates.is_empty() {
+        return Vec::new();
+    }
+    let arns: Vec<_> = templates.iter().map(|id| format!("{ANYWHERE}:ec2:*:*:launch-template/{id}")).collect();
+    let (all, instances) = (|| ["*".to_owned()], || [format!("{ANYWHERE}:ec2:*:*:instance/*")]);
+    let equals = |key: &str, value: Value| Some(json!({"StringEquals": {key: value}}));
+    vec![
+        allow("FindNodes", &["ec2:DescribeInstances"], all(), None),
+        allow(
+            "LaunchFromTheseTemplates",
+            &["ec2:RunInstances"],
+            all(),
+            Some(json!({"ArnLike": {"ec2:LaunchTemplate": arns}})),
+        ),
+        allow("TagAtLaunch", &["ec2:CreateTags"], instances(), equals("ec2:CreateAction", "RunInstances".into())),
+        // A config does not say which role its templates have. `*` would let the head take on any role in the account.
+        allow(
+            "GiveNodesTheirRole",
+            &["iam:PassRole"],
+            [format!("{ANYWHERE}:iam::*:role/{}", compute_roles(config))],
+            equals("iam:PassedToService", "ec2.amazonaws.com".into()),
+        ),
+        allow(
+            "EndTheirInstances",
+            &["ec2:TerminateInstances"],
+            instances(),
+            equals("aws:ResourceTag/aws:ec2launchtemplate:id", json!(templates)),
+        ),
+    ]
+}
+
+/// The names of the roles that the policy lets a head give its nodes.
+pub fn compute_roles(config: &Config) -> String {
+    format!("{}-compute*", config.cluster.as_deref().unwrap_or_default())
 }
 
 fn munge(config: &Config) -> Option<Value> {

@@ -35,7 +35,8 @@ pub async fn preview(mut context: Context<'_>) -> Result<Preview> {
         let is_fine = preview.add(&entries[0], &context, deadline).await;
         // The rest cannot be planned before the head's config can be read.
         let is_ready = is_fine && preview.steps[0].actions.is_empty();
-        let Some(config) = (if is_ready { published::complete(&context.config).await? } else { None }) else {
+        let Some(config) = (if is_ready { published::complete(&context.config, &context.imds()).await? } else { None })
+        else {
             return Ok(preview);
         };
         entries = dispatch::select(&config, context.only)?.split_off(1);

@@ -1,22 +1,23 @@
 //! The config that the head publishes.
 
 use super::dispatch;
-use crate::cluster;
-use crate::config::{Config, Document};
+use crate::aws::imds::Imds;
+use crate::cluster::{self, assigned};
+use crate::config::{Config, Document, OnFailure, Slurm};
 use crate::failure::Result;
 use crate::host::files::Snapshot;
 use crate::host::mounts::Mounts;
 use crate::ids::NodeType;
 
-/// `None` until the head has published one.
-pub async fn load() -> Result<Option<Config>> {
-    let file = Snapshot::take(cluster::path(cluster::CONFIG)).await?;
+/// A config in the cluster directory, or `None` until the head has put it there.
+pub async fn read(name: &str) -> Result<Option<Config>> {
+    let file = Snapshot::take(cluster::path(name)).await?;
     let document = file.content.map(|bytes| Document::new(file.path.display().to_string(), &bytes));
     document.map(|document| document.parse(None, dispatch::names)).transpose()
 }
 
 /// The whole config for this node, or `None` while the head's part cannot be read.
-pub async fn complete(own: &Config) -> Result<Option<Config>> {
+pub async fn complete(own: &Config, imds: &Imds) -> Result<Option<Config>> {
     if own.node_type() == NodeType::Head {
         return Ok(Some(own.clone()));
     }
@@ -24,5 +25,15 @@ pub async fn complete(own: &Config) -> Result<Option<Config>> {
     if cluster::mounted_from(&Mounts::read().await?).is_none() {
         return Ok(None);
     }
-    Ok(load().await?.map(|head| own.clone().completed_by(head)))
+    let Some(mut config) = read(cluster::CONFIG).await?.map(|head| own.clone().completed_by(head)) else {
+        return Ok(None);
+    };
+    let may_be_launched = |slurm: &&mut Slurm| slurm.node_name.is_none() && slurm.fleet().next().is_some();
+    if let Some(slurm) = config.slurm.as_mut().filter(may_be_launched)
+        && let Some(name) = assigned::own_name(imds).await?
+    {
+        slurm.node_name = Some(name);
+        config.on_failure.get_or_insert(OnFailure::Shutdown);
+    }
+    Ok(Some(config))
 }

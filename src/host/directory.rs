@@ -22,6 +22,11 @@ impl Directory {
         Self { path: path.into(), mode, owner: 0, group: 0 }
     }
 
+    /// One that only its owner may enter.
+    pub fn private(path: impl Into<PathBuf>, owner: &nix::unistd::User) -> Self {
+        Self { owner: owner.uid.as_raw(), group: owner.gid.as_raw(), ..Self::new(path, 0o700) }
+    }
+
     /// Those of `wanted` that are missing, or have another mode or owner.
     pub async fn amiss(mut wanted: Vec<Self>) -> Vec<Self> {
         blocking(move || {

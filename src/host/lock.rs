@@ -12,11 +12,11 @@ use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 
-use super::{blocking, files};
+use super::{RUN_DIRECTORY, blocking, files};
 use crate::failure::{Cause, Failure, IoContext, Result, list};
 
-const RUN: &str = "/run/pcboot/lock";
-const MEMORY: &str = "/run/pcboot/memory-lock";
+const RUN: &str = "lock";
+const MEMORY: &str = "memory-lock";
 
 /// Set for hooks, so that one which calls pcboot does not wait for the run that is waiting for it.
 pub const HOLDER_VARIABLE: &str = "PCBOOT_RUN_PID";
@@ -39,14 +39,15 @@ pub struct RunLock {
 
 impl RunLock {
     pub async fn acquire(memory_only: bool, patience: Duration) -> Result<Self> {
-        fs::create_dir_all("/run/pcboot").while_trying("create", "/run/pcboot")?;
+        fs::create_dir_all(RUN_DIRECTORY).while_trying("create", RUN_DIRECTORY)?;
         let mut lock = Self::default();
         if !memory_only {
             lock.run = lock.take(RUN, patience).await?;
         }
         lock.memory = lock.take(MEMORY, patience).await?;
         if let Some(file) = &lock.run {
-            fcntl(file, FcntlArg::F_SETFD(FdFlag::empty())).while_trying("share", RUN)?;
+            fcntl(file, FcntlArg::F_SETFD(FdFlag::empty()))
+                .while_trying("share", Path::new(RUN_DIRECTORY).join(RUN))?;
             INHERITED.get_or_init(|| file.as_raw_fd());
         }
         Ok(lock)
@@ -58,9 +59,9 @@ impl RunLock {
     }
 
     /// `None` if the run that started this one has it.
-    async fn take(&mut self, path: &'static str, patience: Duration) -> Result<Option<File>> {
-        // Private, since anyone who can open the file can hold the lock.
-        let mut file = File::options().create(true).append(true).mode(0o600).open(path).while_trying("open", path)?;
+    async fn take(&mut self, name: &str, patience: Duration) -> Result<Option<File>> {
+        let path = &Path::new(RUN_DIRECTORY).join(name);
+        let mut file = open(path)?;
         if file.try_lock().is_err() {
             if std::env::var(HOLDER_VARIABLE).is_ok_and(|pid| Some(pid) == files::attribute(path)) {
                 return Ok(None);
@@ -80,8 +81,20 @@ impl Drop for RunLock {
     }
 }
 
-async fn wait(file: File, path: &'static str, patience: Duration) -> Result<File> {
-    let holders = blocking(move || holders(path)).await;
+/// Takes some other lock, until the file is dropped.
+pub async fn exclusive(path: &Path, patience: Duration) -> Result<File> {
+    let file = open(path)?;
+    if file.try_lock().is_ok() { Ok(file) } else { wait(file, path, patience).await }
+}
+
+/// Private, since anyone who can open the file can hold the lock.
+fn open(path: &Path) -> Result<File> {
+    File::options().create(true).append(true).mode(0o600).open(path).while_trying("open", path)
+}
+
+async fn wait(file: File, path: &Path, patience: Duration) -> Result<File> {
+    let lock = path.to_owned();
+    let holders = blocking(move || holders(&lock)).await;
     tracing::info!("waiting for another run to finish: {holders}");
     match tokio::time::timeout(patience, blocking(move || file.lock().map(|()| file))).await {
         Ok(locked) => locked.while_trying("lock", path),
@@ -91,12 +104,12 @@ async fn wait(file: File, path: &'static str, patience: Duration) -> Result<File
 }
 
 /// The run that took the lock, and any process that has inherited it, as `name (pid N)`.
-fn holders(path: &str) -> String {
+fn holders(path: &Path) -> String {
     let entries = |directory: &Path| fs::read_dir(directory).into_iter().flatten().flatten();
     let taker = files::attribute(path);
     list(entries(Path::new("/proc")).filter_map(|process| {
         let pid: u32 = process.file_name().to_str()?.parse().ok().filter(|pid| *pid != std::process::id())?;
-        let is_lock = |fd: fs::DirEntry| fd.path().read_link().is_ok_and(|target| target == Path::new(path));
+        let is_lock = |fd: fs::DirEntry| fd.path().read_link().is_ok_and(|target| target == path);
         let holds = taker == Some(pid.to_string()) || entries(&process.path().join("fd")).any(is_lock);
         Some(format!("{} (pid {pid})", files::attribute(process.path().join("comm")).filter(|_| holds)?))
     }))

@@ -14,9 +14,20 @@ pub mod script;
 pub mod state;
 pub mod systemd;
 
+/// What lasts for one boot.
+pub const RUN_DIRECTORY: &str = "/run/pcboot";
+
+/// Variables, such as a proxy's, for the calls of pcboot that systemd and Slurm make.
+pub const ENVIRONMENT_FILE: &str = "/etc/pcboot/environment";
+
 /// Runs blocking I/O off the runtime's thread, so that a dead disk cannot stop deadlines or signals.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
+
+/// This very program, for units and scripts to call.
+pub fn own_path() -> std::path::PathBuf {
+    std::env::current_exe().unwrap_or("/usr/bin/pcboot".into())
 }
 
 /// Looks a user up, in whatever directory the machine uses.

@@ -8,11 +8,9 @@ use std::time::Duration;
 
 use super::command::{Group, tail};
 use super::programs::BASH;
-use super::{blocking, files, lock};
+use super::{RUN_DIRECTORY, blocking, files, lock};
 use crate::config::Secrets;
 use crate::failure::{IoContext, Result};
-
-const COPY: &str = "/run/pcboot/script";
 
 pub struct Script<'a> {
     /// Where it is on this machine, if it is.
@@ -38,7 +36,7 @@ impl Script<'_> {
         let clean = if is_binary { self.content.clone() } else { unix_text(&self.content) };
         let first_line =
             clean.split(|byte| *byte == b'\n').next().map(String::from_utf8_lossy).unwrap_or_default().into_owned();
-        let copy = TemporaryFile(format!("{COPY}-{}", std::process::id()).into());
+        let copy = TemporaryFile(format!("{RUN_DIRECTORY}/script-{}", std::process::id()).into());
         let path = match self.path.filter(|_| clean == self.content) {
             Some(path) => path.to_owned(),
             None => {
@@ -60,7 +58,7 @@ impl Script<'_> {
         }
         let (output, mut transcript) = Transcript::open(self.args)?;
         command.args(self.args).envs(self.env.iter().cloned()).current_dir("/");
-        command.stdout(output.try_clone().while_trying("open", COPY)?).stderr(output);
+        command.stdout(output.try_clone().while_trying("start", program)?).stderr(output);
         let mut group = Group::spawn(&mut command).while_trying("start", program)?;
         let status = tokio::select! {
             status = tokio::time::timeout(limit, group.child.wait()) => status.ok(),

@@ -56,7 +56,7 @@ pub fn unit_file(unit: &str) -> PathBuf {
 
 /// A command line for a unit that calls this very program.
 pub fn call_pcboot(arguments: &str) -> String {
-    format!("{} {arguments}", quote(std::env::current_exe().unwrap_or("/usr/bin/pcboot".into()).display()))
+    format!("{} {arguments}", quote(super::own_path().display()))
 }
 
 /// Where pcboot keeps its additions to a unit.

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use super::syntax::{self, Statement};
 use crate::config::Slurm;
 use crate::failure::{Cause, Failure, Result};
-use crate::host::blocking;
 use crate::host::files::Snapshot;
 use crate::host::programs::SCONTROL;
+use crate::host::{blocking, distro};
 
 /// These stop a loop of includes, and one that fans out.
 const MAX_DEPTH: usize = 16;
@@ -30,8 +30,7 @@ pub fn default_path() -> PathBuf {
     // A wrapper that someone has put on `PATH` is no sign of a prefix.
     let prefix =
         prefix.filter(|prefix| ["lib/slurm", "lib64/slurm"].iter().any(|plugins| prefix.join(plugins).is_dir()));
-    let old_debian = Some(PathBuf::from("/etc/slurm-llnl/slurm.conf")).filter(|path| path.exists());
-    prefix.map(|prefix| prefix.join("etc/slurm.conf")).or(old_debian).unwrap_or("/etc/slurm/slurm.conf".into())
+    prefix.map_or_else(|| distro::current().slurm_conf(), |prefix| prefix.join("etc/slurm.conf"))
 }
 
 #[derive(Debug, Clone)]
@@ -107,9 +106,13 @@ impl Conf {
         self.entries.iter().rev().find_map(|entry| entry.statement.get(key))
     }
 
-    /// Whether any file but this one has the setting.
-    pub fn sets_outside(&self, key: &str, file: &Path) -> bool {
-        self.entries.iter().any(|entry| entry.statement.get(key).is_some() && self.files[entry.file].path != file)
+    /// A setting as the files but this one have it. A partition's value is not the cluster's.
+    pub fn get_outside(&self, key: &str, file: &Path) -> Option<&str> {
+        let others = self.entries.iter().filter(|entry| self.files[entry.file].path != file);
+        others
+            .filter(|entry| entry.statement.get("partitionname").is_none())
+            .rev()
+            .find_map(|entry| entry.statement.get(key))
     }
 
     /// One of `SlurmctldParameters`: its value, or nothing for a flag.

@@ -17,7 +17,26 @@ use crate::ids::Mib;
 pub const UNIT: &str = "slurmctld.service";
 pub const DEFAULT_PORT: u16 = 6817;
 /// Starts every reason that pcboot gives a node, so that it can tell them from an administrator's.
-pub const OUR_REASON: &str = "pcboot:";
+const OUR_REASON: &str = "pcboot:";
+/// Why a node of a queue without a launch template is drained.
+pub const UNJOINED: &str = "no instance has joined";
+
+/// scontrol's argument for a reason, of which Slurm need not keep much.
+pub fn reason(text: &str) -> String {
+    format!("Reason={:.220}", text.replace(|c: char| c.is_control() || c == '"', " "))
+}
+
+pub fn our_reason(text: &str) -> String {
+    reason(&format!("{OUR_REASON} {text}"))
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Power {
+    Off,
+    Booting,
+    On,
+    GoingOff,
+}
 
 /// A release's year and month.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,6 +80,45 @@ impl Node {
         self.states.iter().any(|own| own == state)
     }
 
+    pub fn power(&self) -> Power {
+        let flags = [("POWERING_DOWN", Power::GoingOff), ("POWERING_UP", Power::Booting), ("POWERED_DOWN", Power::Off)];
+        flags.into_iter().find(|(flag, _)| self.is(flag)).map_or(Power::On, |(_, power)| power)
+    }
+
+    /// Whether it can take jobs now.
+    pub fn is_ready(&self) -> bool {
+        self.power() == Power::On
+            && ["IDLE", "MIXED", "ALLOCATED"].iter().any(|state| self.is(state))
+            && !["NOT_RESPONDING", "INVALID_REG", "DRAIN"].iter().any(|flag| self.is(flag))
+    }
+
+    /// Whether it is out of service.
+    pub fn is_out(&self) -> bool {
+        self.is("DRAIN") || self.is("DOWN")
+    }
+
+    /// Whether it is out of service with no job left, and nothing under way would bring it back.
+    pub fn is_spent(&self) -> bool {
+        let is_rebooting = self.states.iter().any(|flag| flag.starts_with("REBOOT"));
+        (self.is("DOWN") || self.is("DRAIN") && self.is("IDLE") && !self.is("COMPLETING"))
+            && !is_rebooting
+            && !self.lacks_memory()
+    }
+
+    /// The reason, without the user and time that Slurm adds.
+    pub fn plain_reason(&self) -> &str {
+        self.reason.rsplit_once(" [").filter(|(_, stamp)| stamp.contains('@')).map_or(&self.reason, |(text, _)| text)
+    }
+
+    /// The reason, if pcboot gave it.
+    pub fn our_reason(&self) -> Option<&str> {
+        self.plain_reason().strip_prefix(OUR_REASON).map(str::trim_start)
+    }
+
+    pub fn cause(&self) -> &str {
+        self.our_reason().unwrap_or(self.plain_reason())
+    }
+
     /// Whether an administrator took it out of service, and not pcboot or Slurm.
     pub fn is_held(&self) -> bool {
         let automatic = [
@@ -80,7 +138,7 @@ impl Node {
         ];
         // An administrator has to give a reason. Slurm itself forgets one when a node that was off registers.
         let by_hand = !self.reason.is_empty() && !automatic.iter().any(|start| self.reason.starts_with(start));
-        (self.is("DRAIN") || self.is("DOWN")) && by_hand
+        self.is_out() && by_hand
     }
 
     /// Whether Slurm took the node out of service for reporting too little memory.

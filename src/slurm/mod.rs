@@ -5,6 +5,7 @@ pub mod control;
 pub mod foreign;
 pub mod memory;
 pub mod own;
+pub mod power;
 pub mod queues;
 pub mod reports;
 mod syntax;

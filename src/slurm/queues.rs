@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::memory::{self, Choice, Estimate, Tolerance};
-use super::own;
 use super::reports::{self, Report, Reports, Topology};
+use super::{own, power};
 use crate::aws::ec2::Hardware;
 use crate::config::{Queue, Settings, Slurm};
 use crate::ids::{InstanceType, Mib};
@@ -158,14 +158,10 @@ impl Knowledge {
         slurm.queues().iter().filter_map(|queue| Some((&queue.value, self.shape(queue)?)))
     }
 
-    /// The node and partition lines.
-    ///
-    /// Without power saving, a controller that restarts forgets which cloud nodes are off, and stalls trying to
-    /// resolve their names. So unless the administrator has set it up, it is turned on with nothing to do.
-    pub fn nodes_conf(&self, slurm: &Slurm, has_power_saving: bool) -> String {
-        const TEN_YEARS: &str = "315360000";
+    /// The node and partition lines, after the settings for power saving, unless that is the administrator's.
+    pub fn nodes_conf(&self, slurm: &Slurm, power_saving: Option<Vec<String>>) -> String {
         let mut lines = vec![own::HEADING.to_owned()];
-        lines.extend((!has_power_saving).then(|| "ResumeProgram=/bin/true\nSuspendProgram=/bin/true".into()));
+        lines.extend(power_saving.iter().flatten().cloned());
         lines.extend(self.shapes(slurm).any(|(_, shape)| shape.gpus > 0).then(|| "GresTypes=gpu".into()));
         for (queue, Shape { memory, cpus, topology, gpus }) in self.shapes(slurm) {
             let Topology { sockets, cores_per_socket, threads_per_core } = topology;
@@ -173,7 +169,7 @@ impl Knowledge {
             lines.push(format!(
                 "NodeName={} CPUs={cpus} Sockets={sockets} CoresPerSocket={cores_per_socket} \
                  ThreadsPerCore={threads_per_core} RealMemory={memory}{gres} State=CLOUD",
-                host_list(queue)
+                queue.host_list(queue.max)
             ));
         }
         let own = slurm.queues().iter().map(|queue| (&queue.name, std::slice::from_ref(&queue.name), &queue.settings));
@@ -187,7 +183,7 @@ impl Knowledge {
         let mut needs_default = !partitions.iter().any(|(.., settings)| is_default(settings));
         for (name, queues, settings) in partitions {
             let members = self.shapes(slurm).filter(|(queue, _)| queues.contains(&queue.name));
-            let nodes: Vec<_> = members.clone().map(|(queue, _)| host_list(queue)).collect();
+            let nodes: Vec<_> = members.clone().map(|(queue, _)| queue.host_list(queue.max)).collect();
             let mut ours = vec![("PartitionName", name.to_string()), ("Nodes", nodes.join(","))];
             // Otherwise a job without --mem takes a whole node's memory.
             if !settings
@@ -199,7 +195,9 @@ impl Knowledge {
                     members.map(|(_, shape)| shape.memory_per_cpu()).min().map(|mib| ("DefMemPerCPU", mib.to_string())),
                 );
             }
-            ours.extend((!has_power_saving).then(|| ("SuspendTime", TEN_YEARS.into())));
+            // A node goes by the longest time of its partitions, so only its queue's has one.
+            let queue = slurm.queues().iter().find(|queue| queue.name == *name && power_saving.is_some());
+            ours.extend(queue.map(|queue| ("SuspendTime", power::suspend_time(queue).to_string())));
             ours.extend(std::mem::take(&mut needs_default).then(|| ("Default", "YES".into())));
             lines.push(own::with_settings(ours, settings).join(" "));
         }
@@ -209,17 +207,10 @@ impl Knowledge {
     pub fn gres_conf(&self, slurm: &Slurm) -> String {
         let line = |(queue, shape): (&Queue, Shape)| {
             let devices = if shape.gpus == 1 { "0".into() } else { format!("[0-{}]", shape.gpus.checked_sub(1)?) };
-            Some(format!("NodeName={} Name=gpu File=/dev/nvidia{devices}\n", host_list(queue)))
+            Some(format!("NodeName={} Name=gpu File=/dev/nvidia{devices}\n", queue.host_list(queue.max)))
         };
         format!("{}\n{}", own::HEADING, self.shapes(slurm).filter_map(line).collect::<String>())
     }
-}
-
-/// Slurm refuses a single range of over 65,536 names.
-fn host_list(queue: &Queue) -> String {
-    const SPAN: u32 = 50_000;
-    let ranges = (1..=queue.max).step_by(SPAN as usize).map(|low| format!("{low}-{}", queue.max.min(low + SPAN - 1)));
-    format!("{}-[{}]", queue.name, ranges.collect::<Vec<_>>().join(","))
 }
 
 #[cfg(test)]
@@ -254,7 +245,7 @@ mod tests {
         let (known, _) = learn(&Knowledge::default(), &slurm, &[("gpu-2", report)]);
 
         assert_eq!(
-            known.nodes_conf(&slurm, true).lines().skip(1).collect::<Vec<_>>(),
+            known.nodes_conf(&slurm, None).lines().skip(1).collect::<Vec<_>>(),
             [
                 "GresTypes=gpu",
                 "NodeName=cpu-[1-24] CPUs=2 Sockets=1 CoresPerSocket=2 ThreadsPerCore=1 RealMemory=15308 State=CLOUD",

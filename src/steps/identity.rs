@@ -7,7 +7,7 @@ use super::change::{Change, wraps_change};
 use super::{Action, Description, Plan, Step};
 use crate::aws::imds::Imds;
 use crate::cluster::claims::{self, Claim};
-use crate::cluster::{self, Access, hosts, notices};
+use crate::cluster::{self, Access, assigned, hosts, notices};
 use crate::config::Slurm;
 use crate::failure::{Cause, Failure, IoContext, Result, list};
 use crate::host::files::Snapshot;
@@ -67,6 +67,10 @@ impl Step for Identity {
             Snapshot::take("/etc/hostname")
         )?;
         let is_taken = match claim.as_ref().filter(|claim| claim.instance != identity.instance_id) {
+            // Slurm had the name powered down when this instance was launched for it, so an older holder is ending.
+            Some(other) if other.predates_boot() && assigned::own_name(&self.imds).await?.as_ref() == Some(&name) => {
+                false
+            }
             Some(other) => other.is_live(&name, address, Access::load().await?.slurmd_port, self.boot_time).await?,
             None => false,
         };

@@ -19,6 +19,8 @@ const TABLE: &str = "inet pcboot_imds";
 
 pub struct ImdsGuard {
     pub access: Option<Switch<ImdsAccess>>,
+    /// Who runs the fleet's hooks.
+    pub slurm_user: String,
 }
 
 pub struct Facts {
@@ -45,7 +47,7 @@ impl Step for ImdsGuard {
         if access.is_none() && rules.content.is_none() {
             return Ok(None);
         }
-        let names = access.iter().flat_map(|access| &access.allow).map(|name| &**name).chain(["slurm"]);
+        let names = access.iter().flat_map(|access| &access.allow).map(|name| &**name).chain([&*self.slurm_user]);
         let users =
             join_all(names.map(async |name| (name.to_owned(), host::user(name).await.map(|user| user.uid.as_raw()))))
                 .await;
@@ -66,7 +68,7 @@ impl Step for ImdsGuard {
             plan.then(rules.edit(""));
             return Ok(plan);
         }
-        let unknown = users.iter().filter(|(name, id)| id.is_none() && name != "slurm");
+        let unknown = users.iter().filter(|(name, id)| id.is_none() && *name != self.slurm_user);
         plan.warnings.extend(
             unknown.map(|(name, _)| format!("there is no user {name} to allow. Run this step again once there is.")),
         );

@@ -13,10 +13,8 @@ use crate::failure::{Cause, Failure, Result};
 use crate::host::command::Command;
 use crate::host::files::Snapshot;
 use crate::host::programs::{EXPORTFS, Program, SYSCTL, SYSTEMCTL};
-use crate::host::systemd;
+use crate::host::{distro, systemd};
 use crate::storage::exports::{self, Share};
-
-const UNIT: &str = "nfs-server.service";
 
 const SYSCTL_FILE: &str = "/etc/sysctl.d/60-pcboot.conf";
 
@@ -100,7 +98,7 @@ impl Step for Nfs {
         }
         let (networks, server, config) = tokio::try_join!(
             self.imds.vpc_networks(),
-            Managed::extended(UNIT),
+            Managed::extended(distro::current().nfs_unit),
             Snapshot::take(cluster::path(cluster::CONFIG))
         )?;
         let (sysctl, leases) =

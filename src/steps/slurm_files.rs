@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use nix::unistd::User;
+
 use super::change::Change;
 use crate::cluster;
-use crate::config::{ClusterName, Config, Slurm};
-use crate::failure::Result;
-use crate::host::blocking;
+use crate::config::{Config, Slurm};
+use crate::failure::{Cause, Failure, Result};
 use crate::host::files::Snapshot;
+use crate::host::{self, blocking};
 use crate::slurm::conf::Conf;
 use crate::slurm::own;
 
@@ -43,15 +45,29 @@ pub async fn links(conf: &Path, is_ours: bool, has_queues: bool) -> Vec<Change> 
     .await
 }
 
-/// Whether the administrator has set Slurm up to start and stop instances.
-pub fn has_power_saving(slurm: &Slurm, conf: Option<&Conf>) -> bool {
-    slurm.settings.keys().any(|key| key.eq_ignore_ascii_case("resumeprogram"))
-        || conf.is_some_and(|conf| !own::is_ours(conf) && conf.sets_outside("resumeprogram", &shared(own::NODES_CONF)))
+/// The administrator's own value for a setting, by its key in lower case.
+pub fn their_setting<'a>(slurm: &'a Slurm, conf: Option<&'a Conf>, key: &str) -> Option<&'a str> {
+    let foreign = conf.filter(|conf| !own::is_ours(conf));
+    foreign.map_or_else(|| slurm.setting(key), |conf| conf.get_outside(key, &shared(own::NODES_CONF)))
 }
 
-/// Records the Slurm settings for `pcboot-watch`, if they have changed. Without `create`, only where there is a record.
-pub async fn applied(cluster: &Option<ClusterName>, slurm: &Slurm, create: bool) -> Result<Option<Change>> {
-    let config = Config { cluster: cluster.clone(), slurm: Some(slurm.clone()), ..Config::default() };
+/// Whether the administrator has set Slurm up to start and stop instances.
+pub fn has_power_saving(slurm: &Slurm, conf: Option<&Conf>) -> bool {
+    their_setting(slurm, conf, "resumeprogram").is_some()
+}
+
+/// The user that slurmctld runs as.
+pub async fn user(slurm: &Slurm, conf: Option<&Conf>) -> Result<User> {
+    let foreign = conf.filter(|conf| !own::is_ours(conf));
+    let name = foreign.map_or(slurm.user(), |conf| conf.get("slurmuser").unwrap_or("root"));
+    host::user(name).await.ok_or_else(|| {
+        Failure::new(Cause::SlurmConf, format!("there is no user {name} for slurmctld to run as."))
+            .fix("add that user to the AMI, with the same id on every node.")
+    })
+}
+
+/// Records the settings for `pcboot-watch` and the fleet, if they have changed. Without `create`, only where there is a record.
+pub async fn applied(config: &Config, create: bool) -> Result<Option<Change>> {
     let text = format!("{:#}\n", serde_json::json!(config)).into_bytes();
     let is_due = Snapshot::take(cluster::path(cluster::APPLIED)).await?.content.map_or(create, |old| old != text);
     Ok(is_due.then_some(Change::Record(cluster::APPLIED, text)))

@@ -61,10 +61,7 @@ impl Own {
     }
 
     fn is_usable(&self, node: &Node) -> bool {
-        let hindrances = ["POWERING_UP", "POWERING_DOWN", "POWERED_DOWN", "NOT_RESPONDING", "INVALID_REG", "DRAIN"];
-        ["IDLE", "MIXED", "ALLOCATED"].iter().any(|state| node.is(state))
-            && !hindrances.iter().any(|flag| node.is(flag))
-            && !self.is_misplaced(node)
+        node.is_ready() && !self.is_misplaced(node)
     }
 
     async fn join(&self, start: Option<&Change>) -> Result<()> {
@@ -96,7 +93,7 @@ impl Own {
                         let _ = controller
                             .update(&names, &[&format!("NodeAddr={address}"), &format!("NodeHostname={name}")])
                             .await;
-                    } else if registered && (node.is("DOWN") || node.is("DRAIN")) && !node.is("INVALID_REG") {
+                    } else if registered && node.is_out() && !node.is("INVALID_REG") {
                         let _ = controller.update(&names, &["State=RESUME"]).await;
                     }
                     if let Some(change) = start.take() {

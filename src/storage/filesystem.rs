@@ -82,7 +82,7 @@ pub async fn mount(command: &Command, path: &Path) -> Result<()> {
 /// partial file nor replaces one that has been written since.
 pub async fn fill(kind: &str, device: &str, uuid: Uuid, covered: &Path) -> Result<()> {
     make_mount_point(covered).await?;
-    let staging = PathBuf::from(format!("/run/pcboot/new-{uuid}"));
+    let staging = PathBuf::from(format!("{}/new-{uuid}", crate::host::RUN_DIRECTORY));
     let incoming = staging.join(".pcboot-incoming");
     if Mounts::read().await?.at(&staging).is_none() {
         mount(&mount_command(kind, &options(kind, None), device, &staging.to_string_lossy()), &staging).await?;

@@ -34,7 +34,8 @@ pub struct Facts {
 
 pub enum RaidAction {
     Array(Box<ArrayAction>),
-    Change(Change),
+    Conf(Change),
+    Rules(Change),
 }
 
 impl Raid {
@@ -69,7 +70,7 @@ impl Step for Raid {
         };
         Ok(Some(Facts {
             arrays: try_join_all(self.arrays().map(observe)).await?,
-            conf: Snapshot::take(distro::mdadm_conf()).await?,
+            conf: Snapshot::take(distro::current().mdadm_conf()).await?,
             rules: Snapshot::take(md::UDEV_RULES).await?,
         }))
     }
@@ -97,15 +98,16 @@ impl Step for Raid {
             rule_lines.extend(serials.map(|serials| md::rule_against_copies(&for_udev, &serials)));
         }
         plan.together(lanes);
-        let edits = [conf.edit(md::conf_with(conf.bytes(), &conf_lines)), rules.edit(rule_lines)];
-        plan.together(edits.into_iter().flatten().map(|edit| vec![RaidAction::Change(Change::Edit(edit))]));
+        let conf = conf.edit(md::conf_with(conf.bytes(), &conf_lines)).map(|edit| RaidAction::Conf(edit.into()));
+        let rules = rules.edit(rule_lines).map(|edit| RaidAction::Rules(edit.into()));
+        plan.together([conf, rules].map(Vec::from_iter));
         Ok(plan)
     }
 
     async fn apply(&self, action: &RaidAction) -> Result<()> {
         match action {
             RaidAction::Array(action) => action.apply().await,
-            RaidAction::Change(change) => change.apply().await,
+            RaidAction::Conf(change) | RaidAction::Rules(change) => change.apply().await,
         }
     }
 }
@@ -114,7 +116,12 @@ impl Action for RaidAction {
     fn describe(&self) -> Description {
         match self {
             Self::Array(action) => action.describe(),
-            Self::Change(change) => change.describe(),
+            Self::Rules(change) => change.describe(),
+            // Rebuilding it takes longer than the whole boot, and a power cut meanwhile can leave the node unbootable.
+            Self::Conf(change) => change.describe().with([format!(
+                "the initramfs is left as it is, and the array mounts without `{}`",
+                distro::current().rebuild_initramfs
+            )]),
         }
     }
 

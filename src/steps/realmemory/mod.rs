@@ -13,7 +13,7 @@ use super::change::{Change, wraps_change};
 use super::{Action, Description, Plan, Step, slurm_files};
 use crate::aws::ec2::Ec2;
 use crate::cluster;
-use crate::config::{ClusterName, Slurm};
+use crate::config::{Config, Slurm};
 use crate::failure::Result;
 use crate::host::files::Edit;
 use crate::host::mounts::Mounts;
@@ -27,8 +27,8 @@ use crate::slurm::own;
 use crate::slurm::reports::{self, Report, Reports};
 
 pub struct RealMemory {
-    pub slurm: Option<Slurm>,
-    pub cluster: Option<ClusterName>,
+    /// The controller's part of it.
+    pub config: Config,
     /// The paths at which earlier steps mount something.
     pub mount_points: Vec<PathBuf>,
     pub ec2: Ec2,
@@ -65,22 +65,22 @@ impl Step for RealMemory {
     type Action = MemoryAction;
 
     fn programs(&self) -> Vec<Program> {
-        self.slurm.iter().flat_map(|_| [SCONTROL, SLURMCTLD]).collect()
+        self.config.slurm.iter().flat_map(|_| [SCONTROL, SLURMCTLD]).collect()
     }
 
     async fn observe(&self) -> Result<Facts> {
-        let Some(slurm) = &self.slurm else { return Ok(Facts::NoSlurm) };
+        let Some(slurm) = &self.config.slurm else { return Ok(Facts::NoSlurm) };
         let (path, mounts) = (conf::path(slurm), Mounts::read().await?);
         if let Some(pending) =
             [&path, &cluster::path(cluster::SLURM)].into_iter().find(|file| mounts.awaits(&self.mount_points, file))
         {
             return Ok(Facts::Pending(pending.clone()));
         }
-        let (conf, version, mut reports, queues) = tokio::try_join!(
-            slurm_files::load(&path),
+        let conf = slurm_files::load(&path).await?;
+        let (version, mut reports, queues) = tokio::try_join!(
             Version::of(SLURMCTLD),
             Reports::read(cluster::reports(slurm)),
-            Queues::observe(slurm, &self.ec2)
+            Queues::observe(slurm, conf.as_ref(), &self.ec2)
         )?;
         let (groups, running) = match &conf {
             Some(conf) => (
@@ -100,12 +100,12 @@ impl Step for RealMemory {
         {
             estimate = Some(Estimate::new(name.clone(), self.ec2.hardware(name).await?.memory));
         }
-        let applied = slurm_files::applied(&self.cluster, slurm, queues.is_some()).await?;
+        let applied = slurm_files::applied(&self.config, queues.is_some()).await?;
         Ok(Facts::Found(Box::new(Found { conf, version, groups, queues, reports, estimate, running, applied })))
     }
 
     fn plan(&self, facts: Facts) -> Result<Plan<MemoryAction>> {
-        let (found, slurm) = match (facts, &self.slurm) {
+        let (found, slurm) = match (facts, &self.config.slurm) {
             (Facts::Found(found), Some(slurm)) => (found, slurm),
             (Facts::Pending(path), _) => return Ok(Plan::of([MemoryAction::DecideOnceMounted(path)])),
             _ => return Ok(Plan::default()),
@@ -115,8 +115,8 @@ impl Step for RealMemory {
         let (mut edits, mut settings) = decide_foreign(slurm, &found, &mut plan.warnings);
         let mut reshaped = false;
         if let Some(queues) = &found.queues {
-            let decision = queues.decide(slurm, &found, &mut plan.warnings);
-            plan.then(decision.knowledge);
+            let decision = queues.decide(slurm, self.config.run_timeout().0, &found, &mut plan.warnings)?;
+            plan.then(decision.first);
             edits.extend(decision.edits);
             settings.extend(decision.settings);
             reshaped = decision.reshaped;

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use super::Slurmctld;
 use crate::cluster::{self, Access, ConfSource};
 use crate::config::Slurm;
-use crate::failure::{Cause, Failure, Result};
+use crate::failure::Result;
 use crate::host::directory::Directory;
 use crate::host::files::{Snapshot, with_own_lines};
 use crate::host::mounts::Mounts;
 use crate::host::programs::SLURMCTLD;
-use crate::host::{self, state};
+use crate::host::state;
 use crate::slurm::conf::{self, Conf};
 use crate::slurm::control::{Controller, Version};
 use crate::slurm::own::{self, Site};
@@ -40,15 +40,8 @@ struct Own {
 
 impl Own {
     async fn observe(step: &Slurmctld, slurm: &Slurm) -> Result<Self> {
-        let chosen = slurm.settings.iter().find(|(key, _)| key.eq_ignore_ascii_case("slurmuser"));
-        let name = chosen.map_or("slurm", |(_, name)| name);
-        let user = host::user(name).await.ok_or_else(|| {
-            Failure::new(Cause::SlurmConf, format!("there is no user {name} for slurmctld to run as."))
-                .fix("add that user to the AMI, with the same id on every node.")
-        })?;
         let state = step.state_dir.as_deref().unwrap_or(Path::new(state::DIRECTORY)).join("slurmctld");
-        let directory =
-            Directory { owner: user.uid.as_raw(), group: user.gid.as_raw(), ..Directory::new(&state, 0o700) };
+        let directory = Directory::private(&state, &slurm_files::user(slurm, None).await?);
         let file = |name: &str| Snapshot::take(shared(name));
         let (version, slurm_conf, cgroup_conf, prolog) =
             tokio::try_join!(Version::of(SLURMCTLD), file(own::SLURM_CONF), file(own::CGROUP_CONF), file(own::PROLOG))?;
@@ -109,7 +102,7 @@ impl Files {
         if let Some(saved) = saved.filter(|saved| Path::new(saved) != own.state && Path::new(saved).exists()) {
             return Err(cluster::misplaced_state(Path::new(saved), &own.state));
         }
-        let (cluster, directory) = (step.cluster.as_deref().unwrap_or_default(), cluster::path(cluster::SLURM));
+        let (cluster, directory) = (step.config.cluster.as_deref().unwrap_or_default(), cluster::path(cluster::SLURM));
         let site = Site { cluster, head: own.head, directory: &directory, state: &own.state, version: own.version };
         let text = own::slurm_conf(&site, &slurm.settings);
         let main = Snapshot { path: self.path.clone(), content: Some(text.clone().into()) };

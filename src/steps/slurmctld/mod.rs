@@ -1,29 +1,31 @@
 //! `slurmctld`: the controller is configured and running, comes back after a reboot, and hears from its nodes.
 
 mod files;
+mod keeper;
 mod watch;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
 
 use self::files::Files;
+use self::keeper::Keeper;
 use self::watch::Watch;
 use super::change::{Change, Managed, wraps_change};
 use super::realmemory::Activation;
 use super::{Action, Description, Plan, Step, slurm_files};
 use crate::aws::imds::Imds;
 use crate::cluster::{self, hosts};
-use crate::config::{ClusterName, Slurm};
+use crate::config::{Config, Slurm};
 use crate::failure::Result;
 use crate::host::files::{Edit, Snapshot};
 use crate::host::programs::{Program, SCONTROL, SLURMCTLD, SYSTEMCTL};
 use crate::host::{state, systemd};
 use crate::slurm::conf;
-use crate::slurm::control::{Controller, Node, OUR_REASON, UNIT};
+use crate::slurm::control::{self, Controller, Node, UNIT, UNJOINED};
 
 pub struct Slurmctld {
-    pub slurm: Option<Slurm>,
-    pub cluster: Option<ClusterName>,
+    /// The controller's part of it.
+    pub config: Config,
     /// The address that the config gives for the head, if it gives one.
     pub address: Option<IpAddr>,
     pub state_dir: Option<PathBuf>,
@@ -42,6 +44,7 @@ pub struct Facts {
     /// On a head that takes over a running cluster.
     hosts: Option<Edit>,
     watch: Watch,
+    keeper: Keeper,
     /// With queues, `realmemory` records this.
     applied: Option<Change>,
     access: Snapshot,
@@ -57,13 +60,11 @@ pub enum ControllerAction {
 }
 wraps_change!(ControllerAction);
 
-const PARKED: &str = "no instance has joined";
-
 /// Slurm would give jobs to a node that has no instance, and wait for it to be powered up.
 fn needs_change(slurm: &Slurm, node: &Node, parks: bool) -> bool {
-    let is_free = !node.is("DOWN") && !node.is("DRAIN");
-    let is_amiss = if parks { is_free } else { node.is("DRAIN") && node.reason.contains(PARKED) };
-    slurm.queue_of(&node.name).is_some() && node.is("POWERED_DOWN") && is_amiss
+    let is_amiss = if parks { !node.is_out() } else { node.is("DRAIN") && node.our_reason() == Some(UNJOINED) };
+    // `fleet keep` looks after its own.
+    slurm.queue_of(&node.name).is_some() && !slurm.launches(&node.name) && node.is("POWERED_DOWN") && is_amiss
 }
 
 impl Step for Slurmctld {
@@ -71,15 +72,16 @@ impl Step for Slurmctld {
     type Action = ControllerAction;
 
     fn programs(&self) -> Vec<Program> {
-        self.slurm.iter().flat_map(|_| [SLURMCTLD, SCONTROL, SYSTEMCTL]).collect()
+        self.config.slurm.iter().flat_map(|_| [SLURMCTLD, SCONTROL, SYSTEMCTL]).collect()
     }
 
     async fn observe(&self) -> Result<Option<Facts>> {
-        let Some(slurm) = &self.slurm else { return Ok(None) };
-        let (files, daemon, watch, access) = tokio::try_join!(
+        let Some(slurm) = &self.config.slurm else { return Ok(None) };
+        let (files, daemon, watch, keeper, access) = tokio::try_join!(
             Files::observe(self, slurm),
             Managed::extended(UNIT),
             Watch::observe(),
+            Keeper::observe(),
             Snapshot::take(cluster::path(cluster::ACCESS))
         )?;
         let (mut is_outdated, mut nodes) = (false, Vec::new());
@@ -90,7 +92,7 @@ impl Step for Slurmctld {
             (is_outdated, nodes) = tokio::try_join!(controller.is_outdated(), controller.nodes())?;
             is_outdated &= files.is_ours();
         }
-        let applied = slurm_files::applied(&self.cluster, slurm, true).await?.filter(|_| slurm.queues().is_empty());
+        let applied = slurm_files::applied(&self.config, true).await?.filter(|_| slurm.queues().is_empty());
         let is_default_path = files.path == conf::default_path();
         Ok(Some(Facts {
             files,
@@ -101,18 +103,22 @@ impl Step for Slurmctld {
             applied,
             hosts: hosts::pending(slurm).await?,
             watch,
+            keeper,
             access,
         }))
     }
 
     fn plan(&self, facts: Option<Facts>) -> Result<Plan<ControllerAction>> {
         let mut plan = Plan::default();
-        let (Some(facts), Some(slurm)) = (facts, &self.slurm) else { return Ok(plan) };
+        let (Some(facts), Some(slurm)) = (facts, &self.config.slurm) else { return Ok(plan) };
         let Facts { files, daemon, .. } = &facts;
         let (changes, conf) = files.decide(self, slurm, &mut plan.warnings)?;
         let restart = daemon.unit.active && (facts.is_outdated || !changes.is_empty());
+        let timer = slurm.fleet().next().map(|_| &facts.keeper.timer.unit);
+        let keeper_files = if timer.is_some() { facts.keeper.files() } else { facts.keeper.withdraw() };
+        let has_new_units = !facts.watch.files().is_empty() || timer.is_some() && !keeper_files.is_empty();
         plan.together(
-            [changes, facts.watch.files()]
+            [changes, facts.watch.files(), keeper_files]
                 .map(|lane| lane.into_iter().map(ControllerAction::Change).collect::<Vec<_>>()),
         );
 
@@ -131,9 +137,12 @@ impl Step for Slurmctld {
                 .push(format!("Environment={}", systemd::quote(format_args!("SLURM_CONF={}", files.path.display()))));
         }
         let drop_in = daemon.file.edit(systemd::section("Unit", unit) + &systemd::section("Service", service));
-        let reload_due = drop_in.is_some() || daemon.unit.needs_reload || !facts.watch.files().is_empty();
+        let reload_due = drop_in.is_some() || daemon.unit.needs_reload || has_new_units;
         plan.then(drop_in.map(Change::Edit).into_iter().chain(facts.applied.clone()));
-        plan.then(Change::enable(&[&daemon.unit, facts.watch.unit()], reload_due));
+        plan.then(Change::enable(
+            &Vec::from_iter([&daemon.unit, facts.watch.unit()].into_iter().chain(timer)),
+            reload_due,
+        ));
         plan.then([Change::start(facts.watch.unit()), Change::start(&daemon.unit)].into_iter().flatten());
 
         plan.then(facts.hosts.clone().map(ControllerAction::RefreshHosts));
@@ -149,9 +158,13 @@ impl Step for Slurmctld {
         let parks = !slurm_files::has_power_saving(slurm, Some(&conf));
         let may_be_amiss =
             facts.nodes.iter().any(|node| needs_change(slurm, node, parks)) || restart || !daemon.unit.active;
-        plan.then((may_be_amiss && !slurm.queues().is_empty()).then_some(ControllerAction::Park(controller, parks)));
+        plan.then(
+            (may_be_amiss && slurm.fleet().count() < slurm.queues().len())
+                .then_some(ControllerAction::Park(controller, parks)),
+        );
         let access = state::encode(&files.access(&conf));
         plan.then((facts.access.bytes() != access).then_some(Change::Record(cluster::ACCESS, access)));
+        plan.then(timer.and_then(Change::start));
         Ok(plan)
     }
 
@@ -159,15 +172,15 @@ impl Step for Slurmctld {
         match action {
             ControllerAction::Change(change) => change.apply().await,
             ControllerAction::Activate(activation) => activation.apply().await,
-            ControllerAction::RefreshHosts(_) => match &self.slurm {
+            ControllerAction::RefreshHosts(_) => match &self.config.slurm {
                 Some(slurm) => hosts::refresh(slurm).await.map(drop),
                 None => Ok(()),
             },
             ControllerAction::AwaitAnswer(controller) => controller.wait_until_up().await,
             ControllerAction::Park(controller, parks) => {
                 let mut nodes = controller.nodes().await?;
-                nodes.retain(|node| self.slurm.as_ref().is_some_and(|slurm| needs_change(slurm, node, *parks)));
-                let reason = format!("Reason={OUR_REASON} {PARKED}");
+                nodes.retain(|node| self.config.slurm.as_ref().is_some_and(|slurm| needs_change(slurm, node, *parks)));
+                let reason = control::our_reason(UNJOINED);
                 let changes: &[&str] = if *parks { &["State=DRAIN", &reason] } else { &["State=UNDRAIN"] };
                 controller.update(&nodes.into_iter().map(|node| node.name).collect::<Vec<_>>(), changes).await
             }

@@ -3,9 +3,9 @@
 mod cluster;
 mod contents;
 mod faults;
-mod head;
 mod killed;
 mod memory;
 mod scratch;
 mod storage;
 mod survival;
+mod template;

@@ -1,6 +1,6 @@
 //! Finding and checking a config, and the commands that only report.
 
-use crate::support::{Checks, Result, Sandbox, assert_has};
+use crate::support::{BINARY, Checks, Result, Sandbox, assert_has};
 
 #[test]
 fn validate_needs_nothing_but_the_file() -> Result<()> {
@@ -73,9 +73,19 @@ fn a_record_baked_into_an_image_is_not_the_new_instances() -> Result<()> {
 }
 
 #[test]
-fn every_config_in_the_docs_is_valid() -> Result<()> {
+fn every_config_in_the_docs_is_valid_and_fits_the_schema() -> Result<()> {
     let (sandbox, root) = (Sandbox::new()?, std::path::Path::new(env!("CARGO_MANIFEST_DIR")));
     let pages = std::fs::read_dir(root.join("docs"))?.map(|entry| entry.unwrap().path());
+    let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
+    compiler.add_resource("urn:pcboot", sandbox.run("schema")?.json()).unwrap();
+    let schema = compiler.compile("urn:pcboot", &mut schemas).unwrap();
+    let fits_schema =
+        |yaml: &str| schemas.validate(&serde_saphyr::from_str(yaml).unwrap(), schema).map_err(|e| format!("{e:#}"));
+    assert!(
+        ["storge: []", "storage: [{path: /a, raid: {level: 5, volumes: []}}]"]
+            .iter()
+            .all(|bad| fits_schema(bad).is_err())
+    );
     let mut checked = 0;
     for page in pages.chain([root.join("README.md")]).filter(|page| page.extension().is_some_and(|kind| kind == "md")) {
         let text = std::fs::read_to_string(&page)?;
@@ -83,9 +93,64 @@ fn every_config_in_the_docs_is_valid() -> Result<()> {
         for example in examples.filter(|example| !example.contains("Type: AWS::")) {
             let output = sandbox.pcboot("validate", example)?;
             assert_eq!(output.code, 0, "{}: {}", page.display(), output.stderr);
+            assert_eq!(fits_schema(example), Ok(()), "{example}");
             checked += 1;
         }
     }
     assert!(checked >= 3);
+    Ok(())
+}
+
+#[test]
+fn the_terraform_example_has_valid_user_data() -> Result<()> {
+    let (sandbox, example) = (Sandbox::new()?, include_str!("../../../packaging/terraform/main.tf"));
+    let example = example
+        .replace("${aws_ebs_volume.shared.id}", "vol-0123abcd")
+        .replace("${aws_instance.head.private_ip}", "10.0.0.10");
+    let configs: Vec<_> = example.split("<<-END\n").skip(1).map(|rest| rest.split("  END").next().unwrap()).collect();
+    assert_eq!(configs.len(), 2);
+    configs.iter().try_for_each(|config| sandbox.pcboot("validate", config).map(|output| _ = output.succeeds()))
+}
+
+#[test]
+fn the_unit_and_cloud_init_share_one_run_of_the_same_user_data() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let (config, script) = (
+        "#!/usr/bin/pcboot run\nhooks: {on_start: [{script: /etc/hook}]}\n",
+        "var/lib/cloud/instance/scripts/part-001",
+    );
+    sandbox.write("etc/hook", "echo >>/run/runs; until test -e /run/go; do sleep 0.05; done; test -e /run/works")?;
+    sandbox.write(script, config)?;
+    let runs = || sandbox.read("run/runs").len();
+
+    sandbox.instance.set_user_data("#!/bin/sh\npcboot run\n");
+    sandbox.run("run --at-boot")?.fails(0, &["no config to boot from"]);
+    assert!(!sandbox.path("var/lib/pcboot").exists());
+
+    sandbox.instance.set_user_data(config.replace('\n', "\r\n"));
+    let unit = sandbox.spawn("run --at-boot")?;
+    pcboot_lab::wait_for("the hook", || runs() == 1)?;
+    let cloud_init = sandbox.spawn(&format!("run /{script}"))?;
+    pcboot_lab::wait_for("cloud-init to wait", || sandbox.read("var/log/pcboot.log").contains("waiting for another"))?;
+    sandbox.write("run/go", "")?;
+    [unit.wait()?, cloud_init.wait()?].iter().for_each(|output| output.fails(1, &["on-start failed [hook-failed]"]));
+    assert_eq!(runs(), 1);
+
+    sandbox.write("run/works", "")?;
+    sandbox.run(&format!("run /{script}"))?.succeeds();
+    assert_eq!(runs(), 2, "a person's retry is a real run");
+    sandbox.run("run --at-boot")?.fails(0, &["no config to boot from"]);
+    Ok(())
+}
+
+#[test]
+fn a_missing_program_is_named_by_its_package_in_this_family() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    for (os_release, package) in [("ID=ubuntu", "nfs-common in"), ("ID=rocky", "nfs-utils in")] {
+        sandbox.write("etc/os-release", os_release)?;
+        sandbox.write("etc/pcboot/config.yaml", "node_type: login\nhead: 127.0.0.1")?;
+        let hidden = format!("mount -t tmpfs none /usr/sbin; ! {BINARY} run --dry-run 2>&1");
+        assert_has(&sandbox.sh(&hidden)?, &["`mount.nfs` is not installed", package]);
+    }
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod aws;
 mod commands;
 mod executor;
+mod fleet;
 mod hooks;
 mod operator;
 mod remote;

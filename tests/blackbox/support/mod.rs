@@ -1,12 +1,13 @@
 //! Ways to run pcboot and to check what it said.
 
 pub mod cluster;
+pub mod controller;
 mod node;
 mod sandbox;
 
 pub use anyhow::Result;
 pub use node::Node;
-pub use sandbox::Sandbox;
+pub use sandbox::{Running, Sandbox};
 
 use anyhow::Context;
 use pcboot_lab::{Cloud, Output, Volume};

@@ -61,18 +61,11 @@ impl Node {
         self.run(&format!("pcboot {arguments}"))
     }
 
-    /// Leaves the role only the actions that `pcboot iam-policy` gives for this config.
+    /// Leaves the role only the policy that `pcboot iam-policy` gives for this config.
     pub fn restrict_to(&self, arguments: &str, config: &str) -> Result<()> {
         self.write("/tmp/policy.yaml", config)?;
-        let policy: serde_json::Value =
-            serde_json::from_str(&self.sh(&format!("pcboot iam-policy {arguments} /tmp/policy.yaml"))?)?;
-        self.instance.deny("*");
-        let actions = policy["Statement"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .flat_map(|statement| statement["Action"].as_array().unwrap());
-        actions.for_each(|action| self.instance.allow(action.as_str().unwrap()));
+        self.instance
+            .set_policy(serde_json::from_str(&self.sh(&format!("pcboot iam-policy {arguments} /tmp/policy.yaml"))?)?);
         Ok(())
     }
 

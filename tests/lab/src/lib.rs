@@ -15,9 +15,14 @@ mod wait;
 pub use cloud::faults::{Auth, Fault, Request};
 pub use cloud::instance::{Instance, InstanceSpec};
 pub use cloud::instance_types::InstanceType;
+pub use cloud::launches::{LaunchTemplate, Launched, Origin};
 pub use cloud::stacks::{Signal, StackEvent};
 pub use cloud::volumes::{Key, Volume, VolumeSpec};
 pub use cloud::{ACCOUNT, Cloud, REGION, VPC_CIDRS, ZONE};
+pub use guest::image::tree;
 pub use guest::ssh::{Job, Output};
 pub use guest::{Guest, Restart};
 pub use wait::wait_for;
+
+/// The CloudFormation template that users are given.
+pub const TEMPLATE: &str = include_str!("../../../packaging/cluster.yaml");

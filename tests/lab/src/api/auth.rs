@@ -2,8 +2,9 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{Call, Service, imds};
+use super::{Call, Service, access, imds};
 use crate::cloud::faults::Auth;
+use crate::cloud::iam::Access;
 use crate::cloud::{ACCOUNT, REGION, Refusal};
 use crate::http::HttpRequest;
 
@@ -44,8 +45,7 @@ pub fn check_role(call: &Call) -> Result<(), Refusal> {
     if (region, service) != (REGION, call.service.name()) {
         return reject(format!("Credential should be scoped to {REGION}/{}.", call.service.name()));
     }
-    let action = format!("{service}:{}", call.action);
-    if !caller.may(&action) {
+    if let Some(Access { action, .. }) = access::needed(call, &state).iter().find(|access| !caller.may(access)) {
         let user = format!("arn:aws:sts::{ACCOUNT}:assumed-role/{}/{}", caller.role, caller.id);
         let message = format!(
             "User: {user} is not authorized to perform: {action} because no identity-based policy allows the \

@@ -1,7 +1,7 @@
 //! EC2's Query API.
 
 use super::wire::{self, leaf, node};
-use super::{Answer, Call, auth, imds};
+use super::{Answer, Call, access, auth, imds, launch};
 use crate::cloud::attachments::{Attachment, Change, Status};
 use crate::cloud::faults::Fault;
 use crate::cloud::instance::InstanceRecord;
@@ -10,7 +10,7 @@ use crate::cloud::volumes::VolumeRecord;
 use crate::cloud::{ACCOUNT, Refusal, State, ZONE, refuse};
 
 /// The elements inside a reply.
-type Fields = Result<String, Refusal>;
+pub type Fields = Result<String, Refusal>;
 
 pub fn answer(call: &Call) -> Answer {
     let action: fn(&Call) -> Fields = match call.action.as_str() {
@@ -19,6 +19,8 @@ pub fn answer(call: &Call) -> Answer {
         "DescribeVolumes" => describe_volumes,
         "DescribeInstances" => describe_instances,
         "DescribeInstanceTypes" => describe_instance_types,
+        "RunInstances" => run_instances,
+        "TerminateInstances" => terminate_instances,
         _ => return Err(call.unknown_action()),
     };
     if call.required("Version")? != "2016-11-15" {
@@ -33,7 +35,7 @@ pub fn answer(call: &Call) -> Answer {
 }
 
 /// The values of `name.1`, `name.2` and so on.
-fn list<'a>(call: &'a Call, name: &str) -> Vec<&'a str> {
+pub fn list<'a>(call: &'a Call, name: &str) -> Vec<&'a str> {
     (1..).map_while(|index| call.param(&format!("{name}.{index}"))).collect()
 }
 
@@ -56,8 +58,11 @@ fn is_stale(call: &Call) -> bool {
 fn attach_volume(call: &Call) -> Fields {
     let (volume, instance, device) =
         (call.required("VolumeId")?, call.required("InstanceId")?, call.required("Device")?);
-    let may_grant = call.cloud.state().instance(call.caller)?.may("kms:CreateGrant");
-    let change = call.cloud.state().begin_attach(volume, instance, device, may_grant, call.fault)?;
+    let mut state = call.cloud.state();
+    let caller = state.instance(call.caller)?;
+    let may_grant = state.volume(volume)?.spec.key.as_ref().is_none_or(|key| caller.may(&access::grant(&key.arn)));
+    let change = state.begin_attach(volume, instance, device, may_grant, call.fault)?;
+    drop(state);
     Ok(accept(call, volume, change))
 }
 
@@ -129,27 +134,54 @@ fn volume_item(volume: &VolumeRecord, attachments: &[Attachment]) -> String {
 fn describe_instances(call: &Call) -> Fields {
     let state = call.cloud.state();
     let ids = list(call, "InstanceId");
-    ids.iter().try_for_each(|id| state.instance(id).map(drop))?;
-    let mut reservations = Vec::new();
-    for instance in state.instances.values().filter(|instance| ids.is_empty() || ids.contains(&instance.id.as_str())) {
+    ids.iter().try_for_each(|id| state.listed_instance(id).map(drop))?;
+    let (mut reservations, mut next) = (Vec::new(), None);
+    let page = call.param("MaxResults").and_then(|most| most.parse().ok()).unwrap_or(usize::MAX);
+    let remaining = state.instances.range(call.param("NextToken").unwrap_or_default().to_owned()..);
+    for (id, instance) in remaining.filter(|(id, _)| ids.is_empty() || ids.contains(&id.as_str())) {
+        let tag =
+            |key: &str| instance.origin.iter().filter_map(|origin| Some(origin.tags.get(key)?.as_str())).collect();
         let values = |filter: &str| match filter {
             "instance-id" => Some(vec![instance.id.as_str()]),
             "instance-state-name" => Some(vec![instance.state.as_str()]),
-            _ => None,
+            _ => filter.strip_prefix("tag:").map(tag),
         };
-        if passes(call, values)? {
-            let instances = node("instancesSet", [instance_item(&state, instance, is_stale(call))]);
-            let id = instance.id.replace("i-", "r-");
-            reservations.push(node("item", [leaf("reservationId", id), leaf("ownerId", ACCOUNT), instances]));
+        if reservations.len() == page {
+            next = Some(leaf("nextToken", id));
+            break;
+        } else if passes(call, values)? && state.listed_instance(id).is_ok() {
+            reservations.push(node("item", [reservation(&state, &[instance], is_stale(call))]));
         }
     }
-    Ok(node("reservationSet", reservations))
+    Ok(node("reservationSet", reservations) + &next.unwrap_or_default())
+}
+
+fn reservation(state: &State, instances: &[&InstanceRecord], stale: bool) -> String {
+    let items = node("instancesSet", instances.iter().map(|instance| instance_item(state, instance, stale)));
+    [leaf("reservationId", instances[0].id.replace("i-", "r-")), leaf("ownerId", ACCOUNT), items].concat()
+}
+
+fn run_instances(call: &Call) -> Fields {
+    let mut state = call.cloud.state();
+    let ids = state.run_instances(call.cloud, &launch::order(call)?)?;
+    Ok(reservation(&state, &Vec::from_iter(ids.iter().map(|id| &state.instances[id])), false))
+}
+
+fn terminate_instances(call: &Call) -> Fields {
+    let ids = list(call, "InstanceId");
+    if ids.len() > 1000 {
+        return refuse("InvalidParameterValue", "The request may have at most 1000 instance IDs");
+    }
+    call.cloud.state().terminate_instances(&ids)?;
+    Ok(node("instancesSet", ids.iter().map(|id| node("item", [leaf("instanceId", id)]))))
 }
 
 fn instance_item(state: &State, instance: &InstanceRecord, stale: bool) -> String {
     let states = ["pending", "running", "shutting-down", "terminated", "stopping", "stopped"];
     let code = states.iter().position(|name| *name == instance.state).unwrap_or_default() * 16;
-    let mapping = state.attachments(&instance.id, stale).into_iter().map(|(attachment, volume)| {
+    // Looking through every volume for each of a thousand nodes would be slow, and they have only their roots.
+    let attachments = if instance.origin.is_some() { Vec::new() } else { state.attachments(&instance.id, stale) };
+    let mapping = attachments.into_iter().map(|(attachment, volume)| {
         node("item", [leaf("deviceName", &attachment.device), node("ebs", [ebs_fields(&volume.id, attachment)])])
     });
     let fields = [
@@ -163,6 +195,7 @@ fn instance_item(state: &State, instance: &InstanceRecord, stale: bool) -> Strin
         leaf("rootDeviceType", "ebs"),
         leaf("rootDeviceName", instance.spec.root_name),
         node("blockDeviceMapping", mapping),
+        instance.origin.as_ref().map(launch::origin_fields).unwrap_or_default(),
     ];
     node("item", fields)
 }

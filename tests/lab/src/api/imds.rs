@@ -89,6 +89,7 @@ fn items(instance: &InstanceRecord) -> BTreeMap<String, String> {
         "meta-data",
         &[
             ("ami-id", IMAGE_ID),
+            ("ami-launch-index", &instance.origin.as_ref().map_or(0, |origin| origin.index).to_string()),
             ("block-device-mapping/root", instance.spec.root_name),
             ("instance-id", &instance.id),
             ("instance-type", instance.spec.instance_type),
@@ -108,12 +109,17 @@ fn items(instance: &InstanceRecord) -> BTreeMap<String, String> {
             ("device-number", "0"),
             ("local-ipv4s", &instance.ip),
             ("subnet-ipv4-cidr-block", "10.0.0.0/24"),
+            ("vpc-id", "vpc-0a1b2c3d4e5f60000"),
             ("vpc-ipv4-cidr-block", VPC_CIDRS[0]),
             ("vpc-ipv4-cidr-blocks", &VPC_CIDRS.join("\n")),
         ],
     );
     if !instance.spec.vpc_ipv6_cidrs.is_empty() {
         add(&interface, &[("vpc-ipv6-cidr-blocks", &instance.spec.vpc_ipv6_cidrs.join("\n"))]);
+    }
+    for (key, value) in instance.origin.iter().filter(|origin| origin.tags_in_metadata).flat_map(|origin| &origin.tags)
+    {
+        add("meta-data/tags/instance", &[(key, value)]);
     }
     if instance.has_role {
         let profile = format!("arn:aws:iam::{ACCOUNT}:instance-profile/{}", instance.role);

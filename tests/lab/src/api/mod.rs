@@ -1,10 +1,12 @@
 //! The cloud on the wire: recognises a request, logs it, applies faults, checks credentials, and answers.
 
+mod access;
 mod auth;
 mod cloudformation;
 mod ec2;
 mod imds;
 mod kms;
+mod launch;
 mod s3;
 mod wire;
 
@@ -116,6 +118,7 @@ fn handle(cloud: &Cloud, caller: &str, endpoint: Endpoint, http: &HttpRequest) -
     let call = Call { cloud, caller, http, service, action, params, auth, fault };
     let answer = match fault {
         Some(Fault::Hang) => return None,
+        Some(Fault::HangAfterEffect) => return call.answer().ok().and(None),
         Some(Fault::Error { status, code, message }) => Err(Refusal::new(status, code, message)),
         Some(Fault::ErrorAfterEffect { status, code, message }) => {
             call.answer().and(Err(Refusal::new(status, code, message)))

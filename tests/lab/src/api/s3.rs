@@ -2,6 +2,7 @@
 
 use super::{Answer, Call, Params, auth, wire};
 use crate::cloud::Refusal;
+use crate::cloud::iam::Access;
 use crate::http::{HttpRequest, Response};
 
 pub fn recognise(http: &HttpRequest) -> (String, Params) {
@@ -24,7 +25,7 @@ pub fn answer(call: &Call) -> Answer {
     match bucket.get(call.required("Key")?) {
         Some(bytes) => Ok(Response::new(200, "binary/octet-stream", bytes.clone())),
         // Only a caller who may list the bucket learns that a key is missing.
-        None if !state.instance(call.caller)?.may("s3:ListBucket") => {
+        None if !state.instance(call.caller)?.may(&Access::new("s3:ListBucket", "*")) => {
             Err(Refusal::new(403, "AccessDenied", "Access Denied"))
         }
         None => Err(Refusal::new(404, "NoSuchKey", "The specified key does not exist.")),

@@ -12,6 +12,8 @@ pub enum Fault {
     ErrorAfterEffect { status: u16, code: &'static str, message: &'static str },
     /// The call has no effect and is never answered.
     Hang,
+    /// The call takes effect and is never answered.
+    HangAfterEffect,
     /// AttachVolume is accepted, and stays `attaching` until it is detached.
     StuckAttaching,
     /// AttachVolume is accepted, and then the attachment vanishes.

@@ -4,11 +4,14 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use jiff::Timestamp;
+use serde_json::Value;
 
+use super::iam::{self, Access};
+use super::launches::Origin;
 use super::{Cloud, Refusal, State, matches};
-use crate::api;
+use crate::api::{self, Endpoint};
 use crate::hotplug::Monitor;
 use crate::http::Server;
 
@@ -23,7 +26,7 @@ pub struct InstanceSpec {
     /// How many volumes can be attached, root included.
     pub attachment_limit: usize,
     pub nvme_multipath: bool,
-    /// Whether cloud-init runs the user-data.
+    /// Whether cloud-init and pcboot.service run at boot.
     pub cloud_init: bool,
     /// The size of each instance-store disk, in GiB.
     pub instance_store: Vec<u64>,
@@ -69,26 +72,34 @@ pub(crate) struct InstanceRecord {
     pub hostname: String,
     pub mac: String,
     pub role: String,
+    pub root_volume: String,
     pub spec: InstanceSpec,
     pub launched: Timestamp,
     pub state: String,
     pub user_data: Option<Vec<u8>>,
     pub has_role: bool,
-    /// Patterns of actions, and whether they are allowed. The last match wins.
-    policy: Vec<(String, bool)>,
+    /// Without one, the role has every permission.
+    pub policy: Option<Value>,
+    /// Patterns of actions, and whether they are left to the policy or denied. The last match wins.
+    overrides: Vec<(String, bool)>,
+    pub origin: Option<Origin>,
     pub reserved_names: Vec<String>,
     /// IMDS tokens, with their expiry.
     pub tokens: HashMap<String, Instant>,
     /// The running guest's monitor. Taken before the cloud's state, and held for the whole of a change of disks.
     pub monitor: Arc<Mutex<Option<Monitor>>>,
-    // Each instance has its own ports, which is how a request's sender is known.
-    pub imds: Server,
-    pub aws: Server,
+    /// Metadata, and the other services. Each instance has its own ports, which is how a request's sender is known.
+    servers: Option<[Server; 2]>,
 }
 
 impl InstanceRecord {
-    pub fn may(&self, action: &str) -> bool {
-        self.policy.iter().rfind(|(pattern, _)| matches(pattern, action)).is_none_or(|(_, allowed)| *allowed)
+    pub fn may(&self, access: &Access) -> bool {
+        self.overrides.iter().rfind(|(pattern, _)| matches(pattern, &access.action)).is_none_or(|(_, allowed)| *allowed)
+            && self.policy.as_ref().is_none_or(|policy| iam::allows(policy, access))
+    }
+
+    pub fn server(&self, endpoint: Endpoint) -> &Server {
+        &self.servers.as_ref().expect("an instance that has a handle has servers")[endpoint as usize]
     }
 
     pub fn access_key(&self) -> String {
@@ -100,23 +111,21 @@ impl InstanceRecord {
     }
 }
 
-impl State {
-    pub fn instance(&self, id: &str) -> Result<&InstanceRecord, Refusal> {
-        self.instances.get(id).ok_or_else(|| {
-            Refusal::new(400, "InvalidInstanceID.NotFound", format!("The instance ID '{id}' does not exist"))
-        })
-    }
+pub(super) fn not_found(id: &str) -> Refusal {
+    Refusal::new(400, "InvalidInstanceID.NotFound", format!("The instance ID '{id}' does not exist"))
 }
 
 fn address(host: usize) -> String {
-    format!("10.0.0.{host}")
+    format!("10.0.{}.{}", host >> 8, host & 255)
 }
 
-impl Cloud {
-    pub fn add_instance(&self, spec: InstanceSpec) -> Result<Instance> {
-        let mut state = self.state();
-        let number = 10 + state.instances.len();
-        ensure!(number < 255, "the subnet is full");
+impl State {
+    pub fn instance(&self, id: &str) -> Result<&InstanceRecord, Refusal> {
+        self.instances.get(id).ok_or_else(|| not_found(id))
+    }
+
+    pub(super) fn add_instance(&mut self, cloud: &Cloud, spec: InstanceSpec) -> Result<&mut InstanceRecord> {
+        let number = 10 + self.instances.len();
         // The MAC follows the address, so other guests' ARP caches stay right across a replacement.
         let host = match &spec.ip {
             Some(ip) => (10..number)
@@ -124,40 +133,57 @@ impl Cloud {
                 .with_context(|| format!("{ip} is not the address of an earlier instance"))?,
             None => number,
         };
-        let id = state.new_id("i");
-        let instance = Instance {
-            ip: address(host),
-            hostname: format!("ip-10-0-0-{host}"),
-            role: format!("lab-role-{number}"),
-            root_volume: state.add_root_volume(self.scratch(), &id, spec.root_name),
-            cloud: self.clone(),
-            id: id.clone(),
-        };
+        let id = self.new_id("i");
         let record = InstanceRecord {
             id: id.clone(),
-            ip: instance.ip.clone(),
-            hostname: instance.hostname.clone(),
-            mac: format!("02:00:0a:00:00:{host:02x}"),
-            role: instance.role.clone(),
+            ip: address(host),
+            hostname: format!("ip-{}", address(host).replace('.', "-")),
+            mac: format!("02:00:0a:00:{:02x}:{:02x}", host >> 8, host & 255),
+            role: format!("lab-role-{number}"),
+            root_volume: self.add_root_volume(cloud.scratch(), &id, spec.root_name),
             spec,
             launched: Timestamp::now(),
             state: "running".into(),
             user_data: None,
             has_role: true,
-            policy: Vec::new(),
+            policy: None,
+            overrides: Vec::new(),
+            origin: None,
             reserved_names: Vec::new(),
             tokens: HashMap::new(),
             monitor: Arc::default(),
-            imds: api::serve(self, &id, api::Endpoint::Imds)?,
-            aws: api::serve(self, &id, api::Endpoint::Aws)?,
+            servers: None,
         };
-        state.instances.insert(id, record);
-        Ok(instance)
+        Ok(self.instances.entry(id).or_insert(record))
+    }
+}
+
+impl Cloud {
+    pub fn add_instance(&self, spec: InstanceSpec) -> Result<Instance> {
+        let id = self.state().add_instance(self, spec)?.id.clone();
+        self.instance(&id)
+    }
+
+    /// The handle of an instance, such as one that RunInstances made.
+    pub fn instance(&self, id: &str) -> Result<Instance> {
+        let mut state = self.state();
+        let record = state.instances.get_mut(id).ok_or_else(|| not_found(id))?;
+        if record.servers.is_none() {
+            record.servers = Some([api::serve(self, id, Endpoint::Imds)?, api::serve(self, id, Endpoint::Aws)?]);
+        }
+        Ok(Instance {
+            id: id.into(),
+            ip: record.ip.clone(),
+            hostname: record.hostname.clone(),
+            role: record.role.clone(),
+            root_volume: record.root_volume.clone(),
+            cloud: self.clone(),
+        })
     }
 
     /// Changes what EC2 says and allows. A guest keeps running.
     pub fn set_instance_state(&self, instance: &Instance, state: &str) {
-        instance.with_record(|record| record.state = state.into());
+        self.state().set_instance_state(&instance.id, state);
     }
 }
 
@@ -168,11 +194,11 @@ impl Instance {
     }
 
     pub fn aws_url(&self) -> String {
-        self.with_record(|record| record.aws.url())
+        self.with_record(|record| record.server(Endpoint::Aws).url())
     }
 
     pub fn imds_url(&self) -> String {
-        self.with_record(|record| record.imds.url())
+        self.with_record(|record| record.server(Endpoint::Imds).url())
     }
 
     pub fn set_user_data(&self, bytes: impl AsRef<[u8]>) {
@@ -184,14 +210,19 @@ impl Instance {
         self.with_record(|record| record.has_role = present);
     }
 
-    /// Takes an action such as `kms:CreateGrant` or `ec2:*` from the role, which starts with every permission.
+    /// Limits the role, which starts with every permission, to an IAM policy.
+    pub fn set_policy(&self, policy: Value) {
+        self.with_record(|record| record.policy = Some(policy));
+    }
+
+    /// Takes an action such as `kms:CreateGrant` or `ec2:*` from the role.
     pub fn deny(&self, action: &str) {
-        self.with_record(|record| record.policy.push((action.into(), false)));
+        self.with_record(|record| record.overrides.push((action.into(), false)));
     }
 
     /// Overrides an earlier `deny`.
     pub fn allow(&self, action: &str) {
-        self.with_record(|record| record.policy.push((action.into(), true)));
+        self.with_record(|record| record.overrides.push((action.into(), true)));
     }
 
     /// Makes a device name taken without EC2 listing it, as an AMI's mapping can.

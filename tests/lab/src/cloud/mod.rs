@@ -2,9 +2,12 @@
 
 pub(crate) mod attachments;
 pub(crate) mod faults;
+pub(crate) mod iam;
 pub(crate) mod instance;
 pub(crate) mod instance_types;
+pub(crate) mod launches;
 pub(crate) mod stacks;
+mod template;
 pub(crate) mod volumes;
 
 use std::collections::BTreeMap;
@@ -50,6 +53,7 @@ pub(crate) struct State {
     /// By ciphertext blob, in base64.
     pub data_keys: BTreeMap<String, volumes::DataKey>,
     pub attach: attachments::Behaviour,
+    pub launches: launches::Launches,
     pub stacks: BTreeMap<String, stacks::Stack>,
     pub handles: Vec<stacks::Handle>,
     /// By bucket, then key.
@@ -85,9 +89,11 @@ pub(crate) fn refuse<T>(code: &'static str, message: impl Into<String>) -> Resul
     Err(Refusal::new(400, code, message))
 }
 
-/// Whether `name` is `pattern`, in which a final `*` stands for anything.
+/// Whether `name` is `pattern`, in which `*` stands for anything.
 fn matches(pattern: &str, name: &str) -> bool {
-    pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix))
+    let Some((start, pattern)) = pattern.split_once('*') else { return pattern == name };
+    name.strip_prefix(start)
+        .is_some_and(|rest| (0..=rest.len()).filter_map(|at| rest.get(at..)).any(|rest| matches(pattern, rest)))
 }
 
 impl State {

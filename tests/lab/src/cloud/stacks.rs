@@ -52,7 +52,7 @@ pub(crate) struct Handle {
     pub expired: bool,
 }
 
-fn stack_arn(name: &str) -> String {
+pub(crate) fn stack_arn(name: &str) -> String {
     format!("arn:aws:cloudformation:{REGION}:{ACCOUNT}:stack/{name}/5b918d10-cd98-11ea-90d5-0a9cd3354c18")
 }
 

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -9,14 +10,19 @@ use sha2::{Digest, Sha256};
 
 use crate::{process, wait};
 
-const RECIPE: [(&str, &str); 4] = [
+const RECIPE: [(&str, &str); 5] = [
+    ("bake", include_str!("../../image/bake")),
     ("build", include_str!("../../image/build")),
     ("customize", include_str!("../../image/customize")),
     ("init", include_str!("../../image/init")),
     ("nss-slurm", include_str!("../../image/nss-slurm")),
 ];
 
-pub(super) struct Image(PathBuf);
+/// Most of these only save time under emulation. The partition table's id is set by `image/build`.
+const KERNEL_OPTIONS: &str = "root=PARTUUID=1ab0d15c-01 rootwait rw console=ttyS0 quiet net.ifnames=0 mitigations=off \
+    nokaslr norandmaps cryptomgr.notests no_timer_check tsc=reliable audit=0 init_on_alloc=0 lsm=capability selinux=0";
+
+pub(super) struct Image(pub PathBuf);
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
@@ -47,20 +53,35 @@ impl Image {
         Ok(Self(directory))
     }
 
-    pub fn kernel(&self) -> PathBuf {
-        self.0.join("vmlinuz")
+    /// QEMU with the image's kernel, and no devices.
+    pub fn qemu(&self, kernel_options: &str) -> Command {
+        // KVM is opt-in: some nested hosts offer /dev/kvm and then never run the guest.
+        let kvm = variable("PCBOOT_LAB_ACCEL").is_some_and(|accelerator| accelerator == "kvm");
+        let mut command = process::command("qemu-system-x86_64");
+        command
+            .args(["-M", "pc", "-nodefaults", "-display", "none"])
+            .args(if kvm { ["-accel", "kvm", "-cpu", "host"] } else { ["-accel", "tcg", "-cpu", "qemu64"] })
+            .args(["-append", &format!("{KERNEL_OPTIONS} {kernel_options}"), "-kernel"])
+            .arg(self.0.join("vmlinuz"));
+        command
     }
 
     pub fn ssh_key(&self) -> PathBuf {
         self.0.join("id_ed25519")
     }
+}
 
-    /// Makes a root disk that records only its differences from the image.
-    pub fn create_overlay(&self, file: &Path) -> Result<()> {
-        let mut command = process::command("qemu-img");
-        command.args(["create", "-q", "-f", "qcow2", "-F", "raw", "-b"]).arg(self.0.join("root.raw")).arg(file);
-        process::run(command, wait::PATIENCE)
-    }
+/// The guests' files, for running Debian's programs on the host in a private namespace.
+pub fn tree() -> Result<PathBuf> {
+    Ok(Image::obtain()?.0.join("tree"))
+}
+
+/// Makes a disk that records only its differences from `base`.
+pub(super) fn create_overlay(base: &Path, file: &Path) -> Result<()> {
+    let format = if base.extension().is_some_and(|extension| extension == "raw") { "raw" } else { "qcow2" };
+    let mut command = process::command("qemu-img");
+    command.args(["create", "-q", "-f", "qcow2", "-F", format, "-b"]).arg(base).arg(file);
+    process::run(command, wait::PATIENCE)
 }
 
 fn build(release: &str, partial: &Path, destination: &Path) -> Result<()> {

@@ -1,7 +1,8 @@
 //! Debian under QEMU, playing an instance.
 
+mod ami;
 mod console;
-mod image;
+pub(crate) mod image;
 mod qemu;
 pub(crate) mod ssh;
 
@@ -9,7 +10,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::cloud::instance::Instance;
+use crate::cloud::instance::{Instance, InstanceRecord};
 use crate::process::Process;
 use crate::wait::{PATIENCE, poll};
 use qemu::{Hardware, check_running};
@@ -35,7 +36,7 @@ pub struct Guest {
 }
 
 impl Guest {
-    /// Boots with `binary` at `/usr/bin/pcboot`, and returns when ssh answers. User-data may still be to run.
+    /// Boots with a DEB of `binary` installed, and returns when ssh answers. User-data may still be to run.
     pub fn boot(instance: &Instance, binary: impl AsRef<Path>) -> Result<Self> {
         let mut guest = Self::start(instance, binary)?;
         guest.wait_ready()?;
@@ -124,11 +125,13 @@ impl Guest {
         self.wait_off()
     }
 
-    /// Waits for the guest to power itself off, which leaves the instance `stopped`.
+    /// Waits for the guest to power itself off, which stops or terminates the instance.
     pub fn wait_off(&mut self) -> Result<()> {
         self.hardware.console.explain(self.qemu.wait("the guest to power off", PATIENCE))?;
         self.ssh.disconnect();
-        self.set_state("stopped");
+        let terminates =
+            |record: &mut InstanceRecord| record.origin.as_ref().is_some_and(|origin| origin.shutdown_terminates);
+        self.set_state(if self.hardware.instance.with_record(terminates) { "terminated" } else { "stopped" });
         Ok(())
     }
 

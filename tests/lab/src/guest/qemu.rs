@@ -8,19 +8,16 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
+use super::ami;
 use super::console::Console;
-use super::image::Image;
+use super::image::{self, Image};
 use super::ssh::Ssh;
+use crate::api::Endpoint;
 use crate::cloud::attachments::Status;
 use crate::cloud::instance::{Instance, InstanceRecord};
 use crate::hotplug::{Disk, Monitor};
-use crate::process::{self, Process};
+use crate::process::Process;
 use crate::wait::{PATIENCE, poll};
-
-/// Most of these only save time under emulation. The partition table's id is set by `image/build`.
-const KERNEL_OPTIONS: &str = "root=PARTUUID=1ab0d15c-01 rootwait rw init=/usr/local/sbin/lab-init console=ttyS0 quiet \
-    net.ifnames=0 mitigations=off nokaslr cryptomgr.notests no_timer_check tsc=reliable audit=0 init_on_alloc=0 \
-    lsm=capability selinux=0";
 
 /// What outlasts a QEMU process.
 pub(super) struct Hardware {
@@ -37,8 +34,9 @@ impl Hardware {
         let image = Image::obtain()?;
         let directory = instance.cloud.scratch().join(&instance.id);
         fs::create_dir(&directory).context("an instance can have only one guest")?;
-        image.create_overlay(&instance.cloud.state().volume(&instance.root_volume)?.disk.file)?;
-        pack_binary(binary, &directory).with_context(|| format!("packing {}", binary.display()))?;
+        instance.cloud.take_turn()?;
+        let ami = ami::obtain(&image, binary).with_context(|| format!("installing {}", binary.display()))?;
+        image::create_overlay(&ami, &instance.cloud.state().volume(&instance.root_volume)?.disk.file)?;
         let sizes = instance.with_record(|record| record.spec.instance_store.clone());
         let instance_store = sizes
             .into_iter()
@@ -60,7 +58,6 @@ impl Hardware {
     /// Starts QEMU paused, plugs in the disks in the order that numbers them, and lets the guest run.
     pub fn power_on(&self, reverse_disks: bool) -> Result<(Process, Ssh)> {
         let cloud = &self.instance.cloud;
-        cloud.take_turn()?;
         let (command, slot) = self.instance.with_record(|record| (self.command(record), record.monitor.clone()));
         // Held throughout, so that an attach lands either in the list below or in the running guest.
         let mut slot = slot.lock().unwrap();
@@ -97,26 +94,21 @@ impl Hardware {
         let lab_network = format!(
             "user,id=lab,restrict=on,ipv6=off,net=169.254.169.0/24,host=169.254.169.2,\
              hostfwd=tcp:127.0.0.1:0-169.254.169.15:22,{},{}",
-            forward("169.254.169.254", record.imds.port),
-            forward("169.254.169.100", record.aws.port),
+            forward("169.254.169.254", record.server(Endpoint::Imds).port),
+            forward("169.254.169.100", record.server(Endpoint::Aws).port),
         );
         let vpc_network = format!(
             "dgram,id=vpc,local.type=inet,local.host=127.0.0.1,local.port=0,\
              remote.type=inet,remote.host=127.0.0.1,remote.port={}",
             self.instance.cloud.switch().address.port()
         );
-        // KVM is opt-in: some nested hosts offer /dev/kvm and then never run the guest.
-        let kvm = std::env::var("PCBOOT_LAB_ACCEL").is_ok_and(|accelerator| accelerator == "kvm");
 
-        let mut command = process::command("qemu-system-x86_64");
+        let mut command = self.image.qemu(&self.kernel_options(record));
         command
             .current_dir(&self.directory)
-            .args(["-S", "-M", "pc", "-nodefaults", "-display", "none"])
-            .args(if kvm { ["-accel", "kvm", "-cpu", "host"] } else { ["-accel", "tcg", "-cpu", "qemu64"] })
+            .arg("-S")
             .args(["-smp", &record.spec.cpus.to_string(), "-m", &record.spec.memory_mib.to_string()])
             .args(["-uuid", &uuid, "-smbios", &format!("type=1,manufacturer=Amazon EC2,serial={uuid}")])
-            .args(["-append", &self.kernel_command_line(record), "-kernel"])
-            .arg(self.image.kernel())
             .args(["-netdev", &lab_network, "-device", "virtio-net-pci,netdev=lab,romfile="])
             .args([
                 "-netdev",
@@ -124,23 +116,27 @@ impl Hardware {
                 "-device",
                 &format!("virtio-net-pci,netdev=vpc,romfile=,mac={}", record.mac),
             ])
-            .args(["-drive", "if=virtio,format=raw,readonly=on,file=binary.raw", "-device", "virtio-rng-pci"])
+            .args(["-device", "virtio-rng-pci"])
             .args(["-chardev", "file,id=console,path=console,append=on", "-serial", "chardev:console"])
             .args(["-qmp", "unix:qmp,server=on,wait=off"]);
         command
     }
 
     /// `image/init` reads the `lab_` words.
-    fn kernel_command_line(&self, record: &InstanceRecord) -> String {
+    fn kernel_options(&self, record: &InstanceRecord) -> String {
         let serials: Vec<_> = self.instance_store.iter().map(|(disk, _)| disk.serial.as_str()).collect();
         format!(
-            "{KERNEL_OPTIONS} nvme_core.multipath={} cloud-init={} lab_ip={} lab_hostname={} lab_port={} \
+            "init=/usr/local/sbin/lab-init nvme_core.multipath={} {} lab_ip={} lab_hostname={} lab_port={} \
              lab_instance_store={}",
             u8::from(record.spec.nvme_multipath),
-            if record.spec.cloud_init { "enabled" } else { "disabled" },
+            if record.spec.cloud_init {
+                "cloud-init=enabled"
+            } else {
+                "cloud-init=disabled systemd.mask=pcboot.service"
+            },
             record.ip,
             record.hostname,
-            record.aws.port,
+            record.server(Endpoint::Aws).port,
             serials.join(","),
         )
     }
@@ -149,14 +145,4 @@ impl Hardware {
 pub(super) fn check_running(qemu: &Process) -> Result<()> {
     ensure!(qemu.status()?.is_none(), "QEMU has exited. {}", qemu.stderr());
     Ok(())
-}
-
-/// Puts the binary on a small disk, from which the guest reads only the pages that it runs.
-fn pack_binary(binary: &Path, directory: &Path) -> Result<()> {
-    let tree = tempfile::tempdir_in(directory)?;
-    let bytes = fs::copy(binary, tree.path().join("pcboot"))?;
-    let mut command = process::command("mkfs.ext4");
-    command.args(["-q", "-b", "4096", "-N", "16", "-O", "^has_journal,^resize_inode", "-d"]).arg(tree.path());
-    command.arg(directory.join("binary.raw")).arg(format!("{}M", (bytes >> 20) + 16));
-    process::run(command, PATIENCE)
 }
