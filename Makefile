@@ -7,7 +7,7 @@ WITH_TOOLS := PATH="$(TOOLS)/bin:$$PATH"
 # Always every target of the workspace: a narrower build selects other features, and so rebuilds the SDK.
 ALL := --locked --workspace --all-targets
 
-.PHONY: build setup test lint demo packages bench soak fuzz
+.PHONY: build setup test lint demo packages bench compat soak fuzz
 
 build: setup
 	cargo build $(ALL)
@@ -46,7 +46,13 @@ packages: shipped-x86_64 shipped-aarch64
 
 ROUNDS ?= 3
 bench: build shipped-x86_64
+	@scripts/tools aws-cfn-bootstrap
 	@$(CARGO_TARGET_DIR)/debug/bench $(NATIVE) $(ROUNDS) $(PARTS)
+
+# The helpers beside AWS's own. RECORD=1 rewrites the results that `test` compares with.
+compat: build
+	@scripts/tools aws-cfn-bootstrap
+	PCBOOT_ORIGINALS=$(TOOLS)/python2/bin PCBOOT_RECORD=$(RECORD) cargo test $(ALL) -- host::compat --nocapture
 
 # Every kill point and power cut, where `test` takes a seeded sample.
 soak: build

@@ -105,7 +105,7 @@ Resources:
   Members:
     Type: AWS::EC2::SecurityGroup
     Properties:
-      GroupDescription: The cluster's nodes, which may reach one another
+      GroupDescription: The nodes of the cluster, which may reach one another
       VpcId: {Ref: Vpc}
   AmongMembers:
     Type: AWS::EC2::SecurityGroupIngress

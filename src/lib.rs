@@ -6,6 +6,7 @@ mod cli;
 #[cfg(any(test, fuzzing))]
 pub mod parsers;
 
+mod cfn;
 mod fleet;
 
 mod engine;

@@ -26,6 +26,14 @@ pub fn config(bytes: &[u8]) {
     }
 }
 
+/// A template renders or is refused, and one with no tag is left as it is.
+pub fn mustache(bytes: &[u8]) {
+    let template = String::from_utf8_lossy(bytes);
+    let rendered =
+        crate::cfn::init::mustache::render(&template, &serde_json::json!({"a": ["é", {"a": "<"}], "b": true}));
+    assert!(template.contains("{{") || rendered.as_deref() == Ok(&template));
+}
+
 /// Expanded names expand to themselves.
 pub fn hostlist(bytes: &[u8]) {
     if let Ok(names) = crate::hostlist::expand(&String::from_utf8_lossy(bytes)) {
@@ -119,6 +127,11 @@ mod tests {
         #[test]
         fn config(bytes in soup(&["cluster: a\n", "storage:\n", "- path: /a", "/ b", "\n", "  mode: 7", "  nfs: a:/", "slurm:\n", "imds: ", "true", "timeout: 1", "s", "signal: ", "[{handle: 'http://a'}]", "hooks: {on_start: [{script: /a, args: [", "]}]}"])) {
             super::config(&bytes);
+        }
+
+        #[test]
+        fn mustache(bytes in soup(&["{{", "}}", "{", "}", "{{#a}}", "{{/a}}", "{{^b}}", "{{/b}}", "{{=é |=}}", "é", "|", "!", ".", "a", " ", "\r\n"])) {
+            super::mustache(&bytes);
         }
 
         #[test]

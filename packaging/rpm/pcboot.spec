@@ -20,12 +20,22 @@ Recommends: e2fsprogs, mdadm, nfs-utils, nftables, xfsprogs
 pcboot attaches EBS volumes, builds RAID, shares them over NFS, sets Slurm's
 RealMemory, and tells CloudFormation how each step went.
 
+%package cfn
+Summary: The CloudFormation helpers of pcboot, under their usual names
+Group: System/Boot
+BuildArch: noarch
+Requires: pcboot >= %{version}
+Conflicts: aws-cfn-bootstrap
+
+%description cfn
+Puts cfn-init, cfn-signal, cfn-get-metadata and cfn-hup in /opt/aws/bin.
+
 %install
 cp -a %{tree}/. %{buildroot}
 
 %files
 /usr/bin/pcboot
-/usr/lib/systemd/system/*.service
+/usr/lib/systemd/system/pcboot.service
 /usr/lib/systemd/system/multi-user.target.wants/pcboot.service
 /usr/share/bash-completion/completions/pcboot
 /usr/share/fish/vendor_completions.d/pcboot.fish
@@ -34,6 +44,10 @@ cp -a %{tree}/. %{buildroot}
 %doc /usr/share/doc/pcboot
 %doc /usr/share/man/man1/*
 %license /usr/share/licenses/pcboot
+
+%files cfn
+/opt/aws/bin/*
+/usr/lib/systemd/system/cfn-hup.service
 
 %changelog
 * Fri Jan 01 2027 The pcboot project - %{pcboot_version}-1

@@ -18,7 +18,7 @@ pub struct ApiError {
 }
 
 impl ApiError {
-    pub(super) fn answered(action: &str, code: &str, message: &str, principal: &str) -> Self {
+    pub(super) fn answered(action: &str, status: u16, code: &str, message: &str, principal: &str) -> Self {
         let denied = ["UnauthorizedOperation", "AccessDenied", "AccessDeniedException"].contains(&code);
         let failure = if denied {
             // One call can need several permissions, and AWS names the one that is lacking.
@@ -35,7 +35,12 @@ impl ApiError {
                 _ => failure.fix(format!("look {code} up in the API reference for {action}.")),
             }
         };
-        Self { code: Some(code.into()), message: message.into(), blames_request: false, failure: Box::new(failure) }
+        Self {
+            code: Some(code.into()),
+            message: message.into(),
+            blames_request: (400..500).contains(&status),
+            failure: Box::new(failure),
+        }
     }
 
     pub(super) fn unanswered(action: &str, why: &str) -> Self {
@@ -49,10 +54,10 @@ impl ApiError {
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
         match (error.code(), error.raw_response()) {
-            (Some(code), response) => Self {
-                blames_request: response.is_some_and(|response| response.status().is_client_error()),
-                ..Self::answered(action, code, error.message().unwrap_or_default(), principal)
-            },
+            (Some(code), response) => {
+                let status = response.map_or(0, |response| response.status().as_u16());
+                Self::answered(action, status, code, error.message().unwrap_or_default(), principal)
+            }
             (None, Some(response)) => Self::unanswered(action, &format!("HTTP status {}", response.status())),
             (None, None) => Self::unanswered(action, &http::root_cause(error)),
         }

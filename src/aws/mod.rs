@@ -10,9 +10,12 @@ pub mod instances;
 pub mod kms;
 pub mod s3;
 mod session;
+mod sign;
 
 pub use error::ApiError;
+pub use http::Proxies;
 pub use session::Session;
+pub use sign::Keys;
 
 /// The domain of a region's endpoints.
 pub fn domain(region: &str) -> &'static str {

@@ -15,8 +15,8 @@ use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 use serde::Deserialize;
 use tokio::sync::{Mutex, OnceCell};
 
-use super::ApiError;
 use super::imds::Imds;
+use super::{ApiError, Keys};
 use crate::failure::{Cause, Failure, Result};
 use crate::host::{activity, retry};
 
@@ -40,22 +40,41 @@ impl Session {
     }
 
     /// The environment's credentials, or else the instance role's, or `None` while there is no role.
-    pub(super) async fn credentials(&self) -> Result<Option<Credentials>> {
+    async fn credentials(&self) -> Result<Option<Credentials>> {
+        match EnvironmentVariableCredentialsProvider::new().provide_credentials().await {
+            Ok(credentials) => Ok(Some(credentials)),
+            Err(_) => self.role_credentials().await,
+        }
+    }
+
+    pub async fn keys(&self) -> Result<Option<Keys>> {
+        Ok(self.credentials().await?.map(Keys))
+    }
+
+    /// Those of the instance's role, which must be the one with this name.
+    pub async fn keys_of(&self, name: &str) -> Result<Keys> {
+        let credentials = once_there(|| self.role_credentials()).await?;
+        let wrong = format!("this instance has {}, not {name}.", self.principal());
+        self.role
+            .get()
+            .filter(|role| *role == name)
+            .map(|_| Keys(credentials))
+            .ok_or(Failure::new(Cause::NoCredentials, wrong))
+    }
+
+    async fn role_credentials(&self) -> Result<Option<Credentials>> {
         let mut cached = self.credentials.lock().await;
         let soon = SystemTime::now() + Duration::from_secs(120);
         if cached.as_ref().is_none_or(|credentials| credentials.expiry().is_some_and(|expiry| expiry < soon)) {
-            *cached = match EnvironmentVariableCredentialsProvider::new().provide_credentials().await {
-                Ok(credentials) => Some(credentials),
-                Err(_) => self.role_credentials().await?,
-            };
+            *cached = self.fetch_role_credentials().await?;
         }
         Ok(cached.clone())
     }
 
-    async fn role_credentials(&self) -> Result<Option<Credentials>> {
+    async fn fetch_role_credentials(&self) -> Result<Option<Credentials>> {
         #[derive(Deserialize)]
         #[serde(rename_all = "PascalCase")]
-        struct Keys {
+        struct Served {
             access_key_id: String,
             secret_access_key: String,
             token: String,
@@ -66,7 +85,7 @@ impl Session {
         let role = self.role.get_or_init(|| role);
         // When EC2 cannot assume the role, the document has a code and no keys.
         let keys = self.imds.text(&format!("{PATH}{role}")).await?.and_then(|json| serde_json::from_str(&json).ok());
-        Ok(keys.map(|Keys { access_key_id, secret_access_key, token, expiration }| {
+        Ok(keys.map(|Served { access_key_id, secret_access_key, token, expiration }| {
             Credentials::new(access_key_id, secret_access_key, Some(token), expiration.try_into().ok(), "instance role")
         }))
     }
@@ -77,11 +96,7 @@ impl Session {
     }
 
     pub(super) async fn config_in(&self, region: &str) -> Result<SdkConfig> {
-        let no_role = Failure::new(Cause::NoCredentials, "this instance has no IAM role that EC2 can assume.")
-            .fix("launch it with an instance profile.");
-        let _wait = activity::wait_or(no_role.clone());
-        let attempt = || async { self.credentials().await?.ok_or_else(|| no_role.clone()) };
-        retry::persist(CREDENTIALS_PATIENCE, attempt, |failure| failure.cause == Cause::NoCredentials).await?;
+        once_there(|| self.credentials()).await?;
         let timeouts = TimeoutConfig::builder().operation_attempt_timeout(Duration::from_secs(10));
         Ok(aws_config::defaults(BehaviorVersion::v2026_12_14())
             .region(Region::new(region.to_owned()))
@@ -120,6 +135,14 @@ impl Session {
         let too_new = |error: &ApiError| error.cause() == Cause::AccessDenied || error.is("AuthFailure");
         retry::persist(DENIAL_PATIENCE, || self.call(action, request()), too_new).await
     }
+}
+
+async fn once_there<F: Future<Output = Result<Option<Credentials>>>>(fetch: impl Fn() -> F) -> Result<Credentials> {
+    let no_role = Failure::new(Cause::NoCredentials, "this instance has no IAM role that EC2 can assume.")
+        .fix("launch it with an instance profile.");
+    let _wait = activity::wait_or(no_role.clone());
+    let attempt = || async { fetch().await?.ok_or_else(|| no_role.clone()) };
+    retry::persist(CREDENTIALS_PATIENCE, attempt, |failure| failure.cause == Cause::NoCredentials).await
 }
 
 /// The SDK's own metadata provider would send metadata requests through the proxy.

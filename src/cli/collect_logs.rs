@@ -38,6 +38,7 @@ fn paths(slurm_conf: PathBuf) -> Vec<PathBuf> {
     let fixed = [
         super::logging::FILE,
         "/var/log/cloud-init-output.log",
+        "/var/log/cfn-init.log",
         "/etc/os-release",
         "/proc/mdstat",
         "/proc/self/mountinfo",

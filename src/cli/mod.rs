@@ -1,5 +1,6 @@
 //! The command line. Results go to stdout, progress and errors to stderr.
 
+mod cfn;
 mod collect_logs;
 mod devices;
 mod fleet;
@@ -65,6 +66,8 @@ enum Command {
     Manual { directory: std::path::PathBuf },
     /// Bring /etc/hosts up to date with the cluster; on the head, also take failed nodes out of service
     Refresh(refresh::Refresh),
+    #[command(flatten)]
+    Helper(cfn::Helper),
 }
 
 impl Command {
@@ -84,6 +87,7 @@ impl Command {
             Self::Schema => reference::schema(),
             Self::Manual { directory } => reference::manual(Cli::command(), &directory),
             Self::Refresh(args) => args.run(json).await,
+            Self::Helper(helper) => Ok(helper.run().await),
         }
     }
 }
@@ -96,7 +100,10 @@ fn require_root(purpose: &str) -> Result<()> {
 /// The kernel passes everything after the program in a `#!` line as one argument, with the `\r` of a CRLF file.
 fn arguments() -> Vec<OsString> {
     let mut arguments: Vec<_> = std::env::args_os().collect();
-    if let Some(first) = arguments.get(1).and_then(|first| first.to_str()).map(str::to_owned) {
+    let program = arguments.first().and_then(|path| std::path::Path::new(path).file_name()).unwrap_or_default();
+    if let Some(helper) = cfn::NAMES.into_iter().find(|name| program == *name) {
+        arguments.splice(..1, ["pcboot".into(), helper.into()]);
+    } else if let Some(first) = arguments.get(1).and_then(|first| first.to_str()).map(str::to_owned) {
         arguments.splice(1..2, first.split_whitespace().map(OsString::from));
     }
     arguments
@@ -104,9 +111,12 @@ fn arguments() -> Vec<OsString> {
 
 pub fn main() -> ExitCode {
     let Cli { command, json } = Cli::parse_from(arguments());
-    // Files and directories get the modes that pcboot asks for, whatever the caller's mask.
-    nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
-    logging::start();
+    // CloudFormation's helpers keep the caller's mask, and have logs of their own.
+    if !matches!(command, Command::Helper(_)) {
+        // Files and directories get the modes that pcboot asks for.
+        nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+        logging::start();
+    }
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().expect("an event loop can be made");
     let result = tokio::task::LocalSet::new().block_on(&runtime, command.run(json));

@@ -6,7 +6,12 @@ use serde::Serialize;
 
 /// A reader that has gone away, such as `head`, is no reason to fail.
 pub fn text(text: &str) {
-    let _ = writeln!(std::io::stdout(), "{}", text.trim_end());
+    line(text.trim_end());
+}
+
+/// The text exactly, and a line end.
+pub fn line(text: &str) {
+    let _ = writeln!(std::io::stdout(), "{text}");
 }
 
 pub fn json(value: &impl Serialize) {

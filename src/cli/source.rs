@@ -67,23 +67,24 @@ pub fn not_found() -> Failure {
     .fix("name a config file.")
 }
 
+/// The name and bytes of a file, or of stdin for `-`. Reading stops one byte past `limit`.
+pub fn read_input(path: &Path, limit: usize) -> Result<(String, Vec<u8>)> {
+    let is_stdin = path == Path::new("-");
+    let origin = if is_stdin { "stdin".into() } else { path.display().to_string() };
+    let read = || {
+        let reader: Box<dyn Read> = if is_stdin { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) };
+        let mut bytes = Vec::new();
+        reader.take(limit as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+    };
+    match read() {
+        Ok(bytes) => Ok((origin, bytes)),
+        Err(error) => Err(Failure::new(Cause::BadConfig, format!("cannot read {origin}: {error}."))),
+    }
+}
+
 async fn read(path: &Path) -> Result<Document> {
     let path = path.to_owned();
-    blocking(move || {
-        let is_stdin = path == Path::new("-");
-        let origin = if is_stdin { "stdin".into() } else { path.display().to_string() };
-        let read = || {
-            let reader: Box<dyn Read> =
-                if is_stdin { Box::new(std::io::stdin()) } else { Box::new(File::open(&path)?) };
-            let mut bytes = Vec::new();
-            reader.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
-        };
-        match read() {
-            Ok(bytes) => Ok(Document::new(origin, &bytes)),
-            Err(error) => Err(Failure::new(Cause::BadConfig, format!("cannot read {origin}: {error}."))),
-        }
-    })
-    .await
+    blocking(move || read_input(&path, MAX_BYTES)).await.map(|(origin, bytes)| Document::new(origin, &bytes))
 }
 
 pub async fn system_config() -> Result<Option<Document>> {

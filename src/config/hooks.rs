@@ -109,8 +109,8 @@ impl fmt::Display for Script {
 
 /// A URL without the parts that can hold a credential.
 pub fn without_query(url: &str) -> String {
-    let Some(rest) = url.strip_prefix("https://") else { return url.into() };
+    let Some((scheme, rest)) = url.split_once("://").filter(|(scheme, _)| *scheme != "s3") else { return url.into() };
     let rest = rest.split('?').next().unwrap_or(rest);
     let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-    format!("https://{}{path}", authority.rsplit('@').next().unwrap_or(authority))
+    format!("{scheme}://{}{path}", authority.rsplit('@').next().unwrap_or(authority))
 }

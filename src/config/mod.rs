@@ -20,7 +20,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use check::unknown;
-pub use hooks::{Event, Hook, Hooks, Script};
+pub use hooks::{Event, Hook, Hooks, Script, without_query};
 pub use parse::{Document, MAX_BYTES};
 pub use remote::Remote;
 pub use secrets::Secrets;

@@ -5,6 +5,7 @@ mod apply;
 pub mod boot;
 pub mod catalog;
 pub mod critical_path;
+mod delivery;
 pub mod dispatch;
 mod executor;
 pub mod policy;

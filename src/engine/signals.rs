@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, OnceCell};
 use tokio::task::JoinHandle;
 
+use super::delivery;
 use super::record::Fault;
 use crate::aws::Session;
-use crate::aws::cloudformation::{self, Signal};
+use crate::aws::cloudformation::Signal;
 use crate::config::{Address, Target};
 use crate::failure::{Cause, Failure, Result};
 use crate::host::state;
@@ -118,13 +119,13 @@ impl Signals {
             Failure::new(Cause::SignalUndelivered, format!("cannot signal {}.", target.address)).because(&inner)
         };
         let instance = &self.0.session.imds.identity().await.map_err(no_id)?.instance_id;
-        let signal = Signal { id: format!("{instance}{suffix}"), success, reason: reason.into() };
+        let signal = Signal { id: format!("{instance}{suffix}"), success, reason: reason.into(), data: String::new() };
         let delivered = self.delivered(instance).await;
         let (last, this) = (key(target, instance), key(target, &signal.id));
         if delivered.lock().await.signals.iter().any(|key| *key == last || *key == this) {
             return Ok(());
         }
-        cloudformation::signal(&self.0.session, &target.address, &signal).await?;
+        delivery::deliver(&self.0.session, &target.address, &signal).await?;
         let what = format!("sent {} {} to {}", signal.status(), signal.id, target.address);
         if success && !suffix.is_empty() {
             tracing::debug!("{what}")

@@ -11,6 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::activity;
 use super::programs::Program;
+use crate::config::Secrets;
 use crate::failure::{Cause, Failure, IoContext, Result};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -45,6 +46,13 @@ impl Command {
         self
     }
 
+    /// For a caller with its own way to run it.
+    pub fn prepare(&self) -> Result<tokio::process::Command> {
+        let mut command = tokio::process::Command::new(self.program.find()?);
+        command.args(&self.args).envs(self.env.iter().cloned());
+        Ok(command)
+    }
+
     /// Runs the command and returns its standard output. Any exit status but 0 is a failure.
     pub async fn run(&self) -> Result<String> {
         let output = self.output().await?;
@@ -58,19 +66,20 @@ impl Command {
     /// Runs the command, whatever its exit status. Dropping the future kills its whole process group.
     pub async fn output(&self) -> Result<Output> {
         let _wait = activity::wait_for(format_args!("`{self}`"));
-        let path = self.program.find()?;
-        let mut command = tokio::process::Command::new(&path);
-        command.args(&self.args).env("LC_ALL", "C").envs(self.env.iter().cloned());
-        command.stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut group = Group::spawn(&mut command).while_trying("start", &path)?;
+        let (mut command, path) = (self.prepare()?, self.program.name);
+        command.env("LC_ALL", "C").stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut group = Group::spawn(&mut command).while_trying("start", path)?;
         let (mut out, mut err) = (Capture::new(group.child.stdout.take()), Capture::new(group.child.stderr.take()));
         // The command is over when it exits, even if a daemon that it left behind keeps the pipes open.
         let status = tokio::select! {
             status = group.child.wait() => status,
             _ = async { tokio::join!(out.fill(), err.fill()) } => group.child.wait().await,
         };
-        let output = Output { status: status.while_trying("wait for", &path)?, stdout: out.rest(), stderr: err.rest() };
-        tracing::debug!("`{self}`: {} {}", output.status, tail(&output.stderr));
+        let output = Output { status: status.while_trying("wait for", path)?, stdout: out.rest(), stderr: err.rest() };
+        tracing::debug!(
+            "{}",
+            Secrets::new([]).hide_in_log(&format!("`{self}`: {} {}", output.status, tail(&output.stderr)))
+        );
         Ok(output)
     }
 }
@@ -91,12 +100,16 @@ impl fmt::Display for Command {
 
 /// A child that leads its own process group, which is killed if the child is abandoned.
 pub(super) struct Group {
-    pub child: tokio::process::Child,
+    child: tokio::process::Child,
 }
 
 impl Group {
     pub fn spawn(command: &mut tokio::process::Command) -> io::Result<Self> {
         Ok(Self { child: command.stdin(Stdio::null()).process_group(0).spawn()? })
+    }
+
+    pub async fn wait(mut self) -> io::Result<ExitStatus> {
+        self.child.wait().await
     }
 }
 

@@ -1,14 +1,14 @@
 //! Reading files, and replacing them atomically and durably.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use atomic_write_file::AtomicWriteFile;
 use xattr::FileExt;
 
 use super::blocking;
+use super::draft::Draft;
 use crate::failure::{Cause, Failure, IoContext, Result};
 
 /// Turns "no such file" into `None`.
@@ -133,33 +133,32 @@ impl Edit {
 
 /// Writes a file that only its owner and group can ever have read, whatever was there before.
 pub fn write_private(path: &Path, content: &[u8], mode: u32, owner: u32, group: u32) -> Result<()> {
-    replace(path, content, 0o600, |file, _| {
-        std::os::unix::fs::fchown(file, Some(owner), Some(group))?;
-        file.set_permissions(Permissions::from_mode(mode))
+    replace(path, content, |draft, _| draft.set_access(mode, Some(owner), Some(group)))
+}
+
+/// Replaces a file, or the file that a link points at, so that a crash leaves the old content or the new. It keeps its
+/// mode and owner, and a new one gets `mode`.
+pub fn write(path: &Path, content: &[u8], mode: u32) -> Result<()> {
+    replace(path, content, |draft, old| {
+        let Some(old) = old else { return draft.set_access(mode, None, None) };
+        // Only root can give a file away, and on a node's mount of the head it is not root.
+        draft
+            .set_access(old.mode() & 0o7777, Some(old.uid()), Some(old.gid()))
+            .or_else(|_| draft.set_access(old.mode() & 0o777, None, None))
     })
 }
 
-/// Replaces a file, or the file that a link points at, so that a crash leaves the old content or the new.
-pub fn write(path: &Path, content: &[u8], mode: u32) -> Result<()> {
-    replace(
-        path,
-        content,
-        mode,
-        |file, is_new| if is_new { file.set_permissions(Permissions::from_mode(mode)) } else { Ok(()) },
-    )
-}
-
-fn replace(path: &Path, content: &[u8], mode: u32, prepare: impl Fn(&File, bool) -> io::Result<()>) -> Result<()> {
+fn replace(path: &Path, content: &[u8], set_access: impl Fn(&Draft, Option<Metadata>) -> io::Result<()>) -> Result<()> {
     let attempt = || -> io::Result<()> {
         let existing = if_exists(path.canonicalize())?;
         if let (None, Some(parent)) = (&existing, path.parent()) {
             create_directories(parent)?;
         }
-        let mut file = AtomicWriteFile::options().mode(mode).open(existing.as_deref().unwrap_or(path))?;
-        existing.iter().try_for_each(|old| copy_attributes(old, file.as_file()))?;
-        prepare(file.as_file(), existing.is_none())?;
-        file.write_all(content)?;
-        file.commit()
+        let mut draft = Draft::new(existing.as_deref().unwrap_or(path))?;
+        existing.iter().try_for_each(|old| copy_attributes(old, draft.file()))?;
+        set_access(&draft, existing.map(fs::metadata).transpose()?)?;
+        draft.write_all(content)?;
+        draft.finish_durably()
     };
     attempt().while_trying("write", path)
 }
@@ -266,7 +265,7 @@ mod tests {
 
         assert_eq!(fs::read(&file).unwrap(), b"new");
         assert!(link.is_symlink());
-        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o7777, 0o640);
+        assert_eq!(file.metadata().unwrap().mode() & 0o7777, 0o640);
         assert_eq!(xattr::get(&file, "user.label").unwrap().unwrap(), b"kept");
     }
 

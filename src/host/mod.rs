@@ -4,6 +4,7 @@ pub mod activity;
 pub mod command;
 pub mod directory;
 pub mod distro;
+pub mod draft;
 pub mod events;
 pub mod files;
 pub mod lock;
@@ -13,6 +14,7 @@ pub mod retry;
 pub mod script;
 pub mod state;
 pub mod systemd;
+pub mod transcript;
 
 /// What lasts for one boot.
 pub const RUN_DIRECTORY: &str = "/run/pcboot";

@@ -47,6 +47,22 @@ pub const TAR: Program = program("tar", "tar");
 pub const UDEVADM: Program = program("udevadm", "udev").in_rpm("systemd-udev");
 pub const UMOUNT: Program = program("umount", "mount").in_rpm("util-linux");
 
+// Only cfn-init calls these.
+pub const APT_GET: Program = program("apt-get", "apt");
+pub const CHKCONFIG: Program = program("chkconfig", "chkconfig");
+pub const DPKG_QUERY: Program = program("dpkg-query", "dpkg");
+pub const EASY_INSTALL: Program = program("easy_install", "python-setuptools");
+pub const ENV: Program = program("env", "coreutils");
+pub const GEM: Program = program("gem", "ruby").in_rpm("rubygems");
+pub const GROUPADD: Program = program("groupadd", "passwd").in_rpm("shadow-utils");
+pub const RPM: Program = program("rpm", "rpm");
+pub const SERVICE: Program = program("service", "init-system-helpers").in_rpm("initscripts");
+pub const UPDATE_RC_D: Program = program("update-rc.d", "init-system-helpers");
+pub const USERADD: Program = program("useradd", "passwd").in_rpm("shadow-utils");
+pub const USERMOD: Program = program("usermod", "passwd").in_rpm("shadow-utils");
+pub const YUM: Program = program("yum", "yum");
+pub const ZYPPER: Program = program("zypper", "zypper");
+
 /// Searched after `PATH`, which cloud-init and sudo often leave short.
 fn usual_places() -> OsString {
     format!("/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:{SLURM_PREFIX}/sbin:{SLURM_PREFIX}/bin")

@@ -1,13 +1,13 @@
 //! Running a user's script.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use super::command::{Group, tail};
+use super::command::Group;
 use super::programs::BASH;
+use super::transcript::Transcript;
 use super::{RUN_DIRECTORY, blocking, files, lock};
 use crate::config::Secrets;
 use crate::failure::{IoContext, Result};
@@ -18,15 +18,6 @@ pub struct Script<'a> {
     pub content: Vec<u8>,
     pub args: &'a [String],
     pub env: &'a [(&'static str, String)],
-}
-
-/// What a script has printed.
-pub struct Transcript {
-    reader: File,
-    /// Read, and not yet logged.
-    pending: Vec<u8>,
-    secrets: Secrets,
-    pub tail: String,
 }
 
 impl Script<'_> {
@@ -56,18 +47,13 @@ impl Script<'_> {
         if !is_binary {
             command.args(option).arg(&path);
         }
-        let (output, mut transcript) = Transcript::open(self.args)?;
         command.args(self.args).envs(self.env.iter().cloned()).current_dir("/");
-        command.stdout(output.try_clone().while_trying("start", program)?).stderr(output);
-        let mut group = Group::spawn(&mut command).while_trying("start", program)?;
-        let status = tokio::select! {
-            status = tokio::time::timeout(limit, group.child.wait()) => status.ok(),
-            () = transcript.follow() => None,
-        };
-        drop(group);
-        while transcript.catch_up() {}
-        transcript.pending.push(b'\n');
-        transcript.catch_up();
+        let secrets = Secrets::new(self.args.iter().map(String::as_str));
+        let mut transcript = Transcript::attach(&mut command, secrets, |line| tracing::debug!("| {line}"))
+            .while_trying("write in", "/var/tmp")?;
+        let group = Group::spawn(&mut command).while_trying("start", program)?;
+        // At the limit the group is dropped, and so killed.
+        let status = transcript.follow(async { tokio::time::timeout(limit, group.wait()).await.ok() }).await;
         Ok((status.transpose().while_trying("wait for", program)?, transcript))
     }
 }
@@ -91,39 +77,5 @@ struct TemporaryFile(PathBuf);
 impl Drop for TemporaryFile {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.0);
-    }
-}
-
-impl Transcript {
-    /// A nameless file rather than a pipe, so that a daemon which the script starts outlives pcboot.
-    fn open(args: &[String]) -> Result<(File, Self)> {
-        use std::os::unix::fs::OpenOptionsExt;
-        let file = TemporaryFile(format!("/var/log/.pcboot-output-{}", std::process::id()).into());
-        let writer =
-            File::options().create(true).append(true).mode(0o600).open(&file.0).while_trying("create", &file.0)?;
-        let reader = File::open(&file.0).while_trying("open", &file.0)?;
-        let secrets = Secrets::new(args.iter().map(String::as_str));
-        Ok((writer, Self { reader, pending: Vec::new(), secrets, tail: String::new() }))
-    }
-
-    async fn follow(&mut self) {
-        let mut ticks = tokio::time::interval(Duration::from_millis(200));
-        loop {
-            ticks.tick().await;
-            self.catch_up();
-        }
-    }
-
-    /// Logs whole lines, without the script's arguments. Returns whether there may be more.
-    fn catch_up(&mut self) -> bool {
-        const CHUNK: usize = 1 << 20;
-        let count = (&self.reader).take(CHUNK as u64).read_to_end(&mut self.pending).unwrap_or(0);
-        let whole = self.pending.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
-        let end = if self.pending.len() - whole >= CHUNK { self.pending.len() } else { whole };
-        let text = String::from_utf8_lossy(&self.pending.drain(..end).collect::<Vec<_>>()).into_owned();
-        let text = self.secrets.hide(&text);
-        text.lines().filter(|line| !line.is_empty()).for_each(|line| tracing::debug!("| {line}"));
-        self.tail = tail(&format!("{}\n{text}", self.tail));
-        count == CHUNK
     }
 }

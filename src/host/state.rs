@@ -47,7 +47,11 @@ pub fn encode<T: Serialize>(value: &T) -> Vec<u8> {
 
 /// Stands for a secret, or for something long, in a state file.
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+    hex(&Sha256::digest(bytes))
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 pub async fn save<T: Serialize>(path: &Path, value: &T) -> Result<()> {

@@ -51,7 +51,10 @@ impl Hooks {
         let _wait = activity::wait_for(format_args!("{script} to be read"));
         let content = match script.clone() {
             Script::S3(url) => s3::read(&self.session, &url, MAX_BYTES).await?,
-            Script::Https(url) => download::read(&url, &script.to_string(), MAX_BYTES).await?,
+            Script::Https(url) => {
+                let download = download::Download { url: &url, limit: Some(MAX_BYTES), ..Default::default() };
+                download.save(&script.to_string(), || Ok(Vec::new())).await?
+            }
             Script::Local(path) => {
                 blocking(move || {
                     let mut bytes = Vec::new();

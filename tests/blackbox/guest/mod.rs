@@ -1,5 +1,6 @@
 //! Behaviour that needs a real kernel and real services. Each test is one scenario, whose cases share its boots.
 
+mod cfn;
 mod cluster;
 mod contents;
 mod faults;

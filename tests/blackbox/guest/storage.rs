@@ -11,7 +11,10 @@ fn storage_is_attached_built_and_exported() -> Result<()> {
     case("a key that the role cannot use is named, however EC2 refuses", || unusable_keys(&node))?;
     case("the root volume is refused", || root_volume(&node))?;
     case("a volume that something else attaches is awaited, and its one data partition adopted", || snapshot(&node))?;
-    case("a new /home locks no one out, and odd paths stay text", || home_and_odd_paths(&node))
+    case("a new /home locks no one out, and odd paths stay text", || home_and_odd_paths(&node))?;
+    case("cfn-init installs packages, users and services, and cfn-hup updates them", || {
+        super::cfn::packages_users_and_services(&node)
+    })
 }
 
 /// `sdb` is taken, `xvdf` is `sdf` by another name, and `sdg` is taken without EC2 listing it.
@@ -24,13 +27,12 @@ fn attachment_points(node: &Node) -> Result<()> {
     let before = node.fingerprint()?;
 
     let plan = node.pcboot("step raid --dry-run", &config)?;
-    println!("{}", plan.stdout);
     let taken = format!("taken: sda root, sdb {}, sdf {}", first.id, second.id);
     assert_has(
         plan.succeeds(),
         &[&left.id, "at /dev/sdg", "at /dev/sdh", &taken, "mdadm --create /dev/md/raid", "+ ARRAY"],
     );
-    println!("{}", node.run("pcboot run --dry-run")?.succeeds());
+    node.run("pcboot run --dry-run")?.succeeds();
     assert_eq!((node.fingerprint()?, node.cloud.count("AttachVolume")), (before, 0));
     node.sh("test ! -e /var/lib/pcboot -a ! -e /var/log/pcboot.log -a ! -e /run/pcboot")?;
 
@@ -40,7 +42,6 @@ fn attachment_points(node: &Node) -> Result<()> {
     assert_has(&node.sh("cat /proc/mdstat")?, &["active raid0"]);
 
     let plan = node.run("pcboot step mount --dry-run")?;
-    println!("{}", plan.stdout);
     assert_has(plan.succeeds(), &["mkfs.ext4", "/dev/md127"]);
     node.sh("! blkid -p /dev/md127")?;
     Ok(())

@@ -1,7 +1,9 @@
 //! Behaviour that needs no disks and no services.
 
 mod aws;
+mod cfn;
 mod commands;
+mod compat;
 mod executor;
 mod fleet;
 mod hooks;

@@ -73,7 +73,7 @@ pub fn name_of(instance: &Launched) -> String {
 impl Controller {
     /// In the config's `slurm` section, `TEMPLATE` stands for a launch template's id. The role has the least policy.
     pub fn start(slurm: &str) -> Result<Self> {
-        let sandbox = Sandbox::with_debian()?;
+        let sandbox = Sandbox::with_debian(Default::default())?;
         sandbox.cloud.add_instance_type(InstanceType::GUEST);
         let role = Some(("wx-compute".into(), serde_json::json!({})));
         let template = sandbox.cloud.add_launch_template(LaunchTemplate { role, user_data: None });

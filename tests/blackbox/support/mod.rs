@@ -2,6 +2,7 @@
 
 pub mod cluster;
 pub mod controller;
+pub mod helpers;
 mod node;
 mod sandbox;
 

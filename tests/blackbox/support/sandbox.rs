@@ -16,7 +16,7 @@ const ENTER: &str = r#"
 set -e
 root=$1; shift
 for device in null urandom; do : >"$root/dev/$device"; mount --bind /dev/$device "$root/dev/$device"; done
-for directory in var/lib var/log run sys/block proc/sys/fs etc dev; do mount --no-mtab --rbind "$root/$directory" /$directory; done
+for directory in var/lib var/log var/tmp srv run sys/block proc/sys/fs etc dev; do mount --no-mtab --rbind "$root/$directory" /$directory; done
 cd "$root"
 exec "$@"
 "#;
@@ -40,10 +40,15 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn new() -> Result<Self> {
+        Self::of(InstanceSpec::default())
+    }
+
+    fn of(spec: InstanceSpec) -> Result<Self> {
         let cloud = Cloud::start()?;
-        let instance = cloud.add_instance(InstanceSpec::default())?;
+        cloud.check_digests();
+        let instance = cloud.add_instance(spec)?;
         let sandbox = Self { env: instance.env(), cloud, instance, lasting: RefCell::default(), root: TempDir::new()? };
-        for directory in ["var/lib", "var/log", "run", "sys/block", "proc/sys/fs"] {
+        for directory in ["var/lib", "var/log", "var/tmp", "srv", "run", "sys/block", "proc/sys/fs"] {
             fs::create_dir_all(sandbox.path(directory))?;
         }
         for file in ["etc/passwd", "etc/group", "etc/ssl/certs/ca-certificates.crt"] {
@@ -56,8 +61,8 @@ impl Sandbox {
     }
 
     /// One whose commands share their processes and a network of their own, and find Debian's Slurm in /usr.
-    pub fn with_debian() -> Result<Self> {
-        let sandbox = Self::new()?;
+    pub fn with_debian(spec: InstanceSpec) -> Result<Self> {
+        let sandbox = Self::of(spec)?;
         let mut command = unshare();
         command.args(["--net", "--pid", "--kill-child", "--mount-proc", "sh", "-c", &[DEBIAN, ENTER].concat(), "sh"]);
         // A shell reaps orphans. It ends with the test's end of its input, and takes every other process with it.
@@ -89,6 +94,17 @@ impl Sandbox {
             ))?;
         }
         Ok(())
+    }
+
+    /// For a program that has the address built in. It is then an address of the private network's loopback.
+    pub fn serve_metadata_at_its_address(&self) -> Result<()> {
+        let relay = self.instance.imds_url().replace("http://127.0.0.1:", "UNIX:/run/");
+        let listen = "TCP-LISTEN:80,bind=169.254.169.254,fork,nodelay";
+        self.sh(&format!(
+            "ip address add 169.254.169.254/32 dev lo; socat {listen} {relay} >/dev/null 2>&1 &
+             until ss -ltn | grep -q 254:80; do sleep 0.02; done"
+        ))
+        .map(drop)
     }
 
     /// Runs a script under `set -e`, and returns its trimmed stdout if it succeeds.

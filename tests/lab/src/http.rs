@@ -116,6 +116,8 @@ fn read_head(reader: &mut impl BufRead) -> io::Result<HttpRequest> {
     let [method, target, _version] = first.split(' ').collect::<Vec<_>>()[..] else {
         return Err(io::ErrorKind::InvalidData.into());
     };
+    // A client that takes this server for a proxy sends the whole URL.
+    let target = target.strip_prefix("http://").and_then(|rest| Some(&rest[rest.find('/')?..])).unwrap_or(target);
     let mut headers = BTreeMap::new();
     while let Some((name, value)) = next()?.split_once(':') {
         headers.insert(name.to_ascii_lowercase(), value.trim().to_owned());

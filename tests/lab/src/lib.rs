@@ -18,7 +18,7 @@ pub use cloud::instance_types::InstanceType;
 pub use cloud::launches::{LaunchTemplate, Launched, Origin};
 pub use cloud::stacks::{Signal, StackEvent};
 pub use cloud::volumes::{Key, Volume, VolumeSpec};
-pub use cloud::{ACCOUNT, Cloud, REGION, VPC_CIDRS, ZONE};
+pub use cloud::{ACCOUNT, Cloud, REGION, SECRET_KEY, USER_KEY, VPC_CIDRS, ZONE};
 pub use guest::image::tree;
 pub use guest::ssh::{Job, Output};
 pub use guest::{Guest, Restart};

@@ -1,11 +1,11 @@
-//! Who is calling, and whether they may. A signature's credentials and scope are checked, but not its digest.
+//! Who is calling, and whether they may.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{Call, Service, access, imds};
+use super::{Call, Service, access, imds, sigv4};
 use crate::cloud::faults::Auth;
 use crate::cloud::iam::Access;
-use crate::cloud::{ACCOUNT, REGION, Refusal};
+use crate::cloud::{ACCOUNT, REGION, Refusal, SECRET_KEY, USER_KEY};
 use crate::http::HttpRequest;
 
 pub fn presented(http: &HttpRequest) -> Auth {
@@ -39,13 +39,20 @@ pub fn check_role(call: &Call) -> Result<(), Refusal> {
     let state = call.cloud.state();
     let caller = state.instance(call.caller)?;
     let token = call.http.header("x-amz-security-token");
-    if !caller.has_role || key != caller.access_key() || token != Some(&caller.session_token()) {
+    let is_user = key == USER_KEY && token.is_none();
+    if !is_user && (!caller.has_role || key != caller.access_key() || token != Some(&caller.session_token())) {
         return reject("The security token included in the request is invalid.".into());
     }
     if (region, service) != (REGION, call.service.name()) {
         return reject(format!("Credential should be scoped to {REGION}/{}.", call.service.name()));
     }
-    if let Some(Access { action, .. }) = access::needed(call, &state).iter().find(|access| !caller.may(access)) {
+    if state.checks_digests && !sigv4::is_genuine(call.http, header, SECRET_KEY) {
+        let message = "The request signature we calculated does not match the signature you provided.";
+        return Err(Refusal::new(403, "SignatureDoesNotMatch", message));
+    }
+    if let Some(Access { action, .. }) =
+        access::needed(call, &state).iter().find(|access| !is_user && !caller.may(access))
+    {
         let user = format!("arn:aws:sts::{ACCOUNT}:assumed-role/{}/{}", caller.role, caller.id);
         let message = format!(
             "User: {user} is not authorized to perform: {action} because no identity-based policy allows the \

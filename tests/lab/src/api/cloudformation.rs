@@ -1,4 +1,4 @@
-//! The two ways in which a signal arrives: SignalResource, and a PUT to a wait condition handle.
+//! SignalResource, DescribeStackResource (in JSON only), and a PUT to a wait condition handle.
 
 use serde_json::json;
 
@@ -12,14 +12,23 @@ use crate::http::Response;
 pub const VERSION: &str = "2010-05-15";
 
 pub fn answer(call: &Call) -> Answer {
-    if call.action != "SignalResource" {
+    if !["SignalResource", "DescribeStackResource"].contains(&&*call.action) {
         return Err(call.unknown_action());
     }
     match call.auth {
         Auth::IdentityDocument => auth::check_identity_document(call)?,
         _ => auth::check_role(call)?,
     }
-    let (stack, resource, signal) = (call.required("StackName")?, call.required("LogicalResourceId")?, signal(call)?);
+    let (stack, resource) = (call.required("StackName")?, call.required("LogicalResourceId")?);
+    if call.action == "DescribeStackResource" {
+        let result = json!({"StackResourceDetail": call.cloud.state().describe_resource(stack, resource)?});
+        return Ok(wire::json(
+            call,
+            200,
+            &json!({"DescribeStackResourceResponse": {"DescribeStackResourceResult": result}}),
+        ));
+    }
+    let signal = signal(call)?;
     if signal.unique_id.chars().count() > 64 {
         return violation("uniqueId", &signal.unique_id, "have length less than or equal to 64");
     }

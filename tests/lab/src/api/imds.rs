@@ -1,4 +1,4 @@
-//! The instance metadata service, version 2 only.
+//! The instance metadata service.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use sha2::{Digest, Sha512};
 
 use super::{Answer, Call, wire};
 use crate::cloud::instance::InstanceRecord;
-use crate::cloud::{ACCOUNT, REGION, Refusal, VPC_CIDRS, ZONE};
+use crate::cloud::{ACCOUNT, REGION, Refusal, SECRET_KEY, VPC_CIDRS, ZONE};
 use crate::http::{HttpRequest, Response};
 
 pub const TOKEN_HEADER: &str = "x-aws-ec2-metadata-token";
@@ -59,7 +59,7 @@ fn issue_token(http: &HttpRequest, instance: &mut InstanceRecord, number: u64) -
 
 fn read(http: &HttpRequest, instance: &InstanceRecord) -> Answer {
     let expiry = http.header(TOKEN_HEADER).and_then(|token| instance.tokens.get(token));
-    if expiry.is_none_or(|expiry| *expiry < Instant::now()) {
+    if expiry.map_or(!instance.spec.imds_v1, |expiry| *expiry < Instant::now()) {
         return Err(refusal(401, "Unauthorized"));
     }
     let found = match item(http).map(|path| wire::unescape(path.trim_end_matches('/'))) {
@@ -136,7 +136,7 @@ fn credentials(instance: &InstanceRecord) -> String {
         "LastUpdated": wire::time(now),
         "Type": "AWS-HMAC",
         "AccessKeyId": instance.access_key(),
-        "SecretAccessKey": "lab/secret/EXAMPLEKEY",
+        "SecretAccessKey": SECRET_KEY,
         "Token": instance.session_token(),
         "Expiration": wire::time(now + Duration::from_secs(6 * 3600)),
     });

@@ -8,6 +8,7 @@ mod imds;
 mod kms;
 mod launch;
 mod s3;
+mod sigv4;
 mod wire;
 
 use std::collections::BTreeMap;

@@ -18,6 +18,8 @@ pub enum Fault {
     StuckAttaching,
     /// AttachVolume is accepted, and then the attachment vanishes.
     DroppedAttach,
+    /// GetObject sends other bytes than the object's.
+    Corrupt,
     /// A Describe call shows each volume as it was before its latest attach or detach.
     StaleRead,
 }

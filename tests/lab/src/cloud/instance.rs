@@ -26,6 +26,8 @@ pub struct InstanceSpec {
     /// How many volumes can be attached, root included.
     pub attachment_limit: usize,
     pub nvme_multipath: bool,
+    /// Whether metadata answers without a token.
+    pub imds_v1: bool,
     /// Whether cloud-init and pcboot.service run at boot.
     pub cloud_init: bool,
     /// The size of each instance-store disk, in GiB.
@@ -45,6 +47,7 @@ impl Default for InstanceSpec {
             root_name: "/dev/sda1",
             attachment_limit: 27,
             nvme_multipath: false,
+            imds_v1: false,
             cloud_init: false,
             instance_store: Vec::new(),
             vpc_ipv6_cidrs: Vec::new(),

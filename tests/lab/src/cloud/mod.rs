@@ -24,6 +24,10 @@ use instance::Instance;
 pub const REGION: &str = "eu-west-1";
 pub const ZONE: &str = "eu-west-1a";
 pub const ACCOUNT: &str = "123456789012";
+/// An IAM user with every permission.
+pub const USER_KEY: &str = "AKIALABUSER";
+/// That user's secret, and every role's.
+pub const SECRET_KEY: &str = "lab/secret/EXAMPLEKEY";
 pub const VPC_CIDRS: [&str; 2] = ["10.0.0.0/16", "100.64.0.0/16"];
 
 /// A simulated AWS account with one VPC. It ends with the last of its clones, instances and guests.
@@ -60,6 +64,7 @@ pub(crate) struct State {
     pub buckets: BTreeMap<String, BTreeMap<String, Vec<u8>>>,
     /// By path.
     pub files: BTreeMap<String, Vec<u8>>,
+    pub checks_digests: bool,
     pub faults: Vec<faults::Injection>,
     pub log: Vec<faults::Request>,
 }
@@ -129,7 +134,14 @@ impl Cloud {
         self.state().buckets.entry(bucket.into()).or_default().insert(key.into(), bytes.as_ref().into());
     }
 
+    /// Checks each signature's digest from now on, and not only its credentials and scope.
+    pub fn check_digests(&self) {
+        self.state().checks_digests = true;
+    }
+
     /// Serves a file to plain GETs, and returns a URL that works in the instance's guest and on the host.
+    ///
+    /// A path under `/private/` needs the user `me` with the password `sesame`. `/moved/PATH` redirects to `/PATH`.
     pub fn serve(&self, instance: &Instance, path: &str, bytes: impl AsRef<[u8]>) -> String {
         let path = format!("/{}", path.trim_start_matches('/'));
         self.state().files.insert(path.clone(), bytes.as_ref().into());

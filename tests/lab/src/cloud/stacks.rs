@@ -42,6 +42,8 @@ struct Resource {
     signals: Vec<Signal>,
     /// What its handle has stored and it has not read yet.
     inbox: Vec<Signal>,
+    metadata: Option<String>,
+    updates: u64,
 }
 
 pub(crate) struct Handle {
@@ -121,13 +123,35 @@ impl Stack {
 }
 
 impl State {
-    /// `stack` is a name or an ARN.
+    /// By its name or ARN.
+    fn find_stack(&mut self, name: &str) -> Result<(&String, &mut Stack), Refusal> {
+        let found = self.stacks.iter_mut().find(|(known, _)| *known == name || stack_arn(known) == name);
+        found.ok_or_else(|| Refusal::new(400, "ValidationError", format!("Stack with id {name} does not exist")))
+    }
+
+    /// The `StackResourceDetail`, as the JSON protocol has it.
+    pub fn describe_resource(&mut self, stack: &str, name: &str) -> Result<serde_json::Value, Refusal> {
+        let (stack_name, stack) = self.find_stack(stack)?;
+        let Some(resource) = stack.resources.get(name) else {
+            return refuse("ValidationError", format!("Resource {name} does not exist for stack {stack_name}"));
+        };
+        Ok(serde_json::json!({
+            "StackName": stack_name,
+            "StackId": stack_arn(stack_name),
+            "LogicalResourceId": name,
+            "PhysicalResourceId": format!("{stack_name}-{name}"),
+            "ResourceType": "AWS::EC2::Instance",
+            "ResourceStatus": resource.status,
+            "ResourceStatusReason": null,
+            "Description": null,
+            "LastUpdatedTimestamp": 1_798_761_600.25 + resource.updates as f64,
+            "Metadata": resource.metadata,
+        }))
+    }
+
     pub fn signal_resource(&mut self, stack: &str, name: &str, signal: Signal) -> Result<(), Refusal> {
         let invalid = |message| refuse("ValidationError", message);
-        let found = self.stacks.iter_mut().find(|(known, _)| *known == stack || stack_arn(known) == stack);
-        let Some((stack_name, stack)) = found else {
-            return invalid(format!("Stack with id {stack} does not exist"));
-        };
+        let (stack_name, stack) = self.find_stack(stack)?;
         if !stack.is_open() {
             let (arn, status) = (stack_arn(stack_name), stack.status());
             return invalid(format!("Stack {arn} is in {status} state and cannot be signaled"));
@@ -170,8 +194,20 @@ impl Cloud {
 
     /// Adds a resource whose creation has not begun.
     pub fn add_pending_resource(&self, stack: &str, resource: &str, count: usize) {
-        let pending = Resource { count, status: NOT_STARTED, signals: Vec::new(), inbox: Vec::new() };
+        let pending =
+            Resource { count, status: NOT_STARTED, signals: Vec::new(), inbox: Vec::new(), metadata: None, updates: 0 };
         self.state().stacks.entry(stack.into()).or_default().resources.insert(resource.into(), pending);
+    }
+
+    /// Gives a resource this metadata, as a stack update would.
+    pub fn set_metadata(&self, stack: &str, resource: &str, metadata: &serde_json::Value) {
+        let mut state = self.state();
+        let resource = state.stack(stack).resource(resource);
+        (resource.metadata, resource.updates) = (Some(metadata.to_string()), resource.updates + 1);
+    }
+
+    pub fn complete_resource(&self, stack: &str, resource: &str) {
+        self.state().stack(stack).record(resource, COMPLETE, String::new());
     }
 
     pub fn start_resource(&self, stack: &str, resource: &str) {
