@@ -53,7 +53,7 @@ Parameters:
 Resources:
   Key:
     Type: AWS::KMS::Key
-    DeletionPolicy: Retain
+    DeletionPolicy: RetainExceptOnCreate
     UpdateReplacePolicy: Retain
     Properties:
       Description: {Fn::Sub: "The volumes and the munge key of the cluster ${AWS::StackName}"}
@@ -69,7 +69,7 @@ Resources:
 
   Shared:
     Type: AWS::EC2::Volume
-    DeletionPolicy: Retain
+    DeletionPolicy: RetainExceptOnCreate
     UpdateReplacePolicy: Retain
     Properties:
       AvailabilityZone: {Ref: Zone}
@@ -80,7 +80,7 @@ Resources:
       Tags: [{Key: Name, Value: {Fn::Sub: "${AWS::StackName} /shared"}}]
   RaidA:
     Type: AWS::EC2::Volume
-    DeletionPolicy: Retain
+    DeletionPolicy: RetainExceptOnCreate
     UpdateReplacePolicy: Retain
     Properties:
       AvailabilityZone: {Ref: Zone}
@@ -91,7 +91,7 @@ Resources:
       Tags: [{Key: Name, Value: {Fn::Sub: "${AWS::StackName} /raid, 1 of 2"}}]
   RaidB:
     Type: AWS::EC2::Volume
-    DeletionPolicy: Retain
+    DeletionPolicy: RetainExceptOnCreate
     UpdateReplacePolicy: Retain
     Properties:
       AvailabilityZone: {Ref: Zone}
@@ -175,7 +175,7 @@ Resources:
               - Sid: TagAtLaunch
                 Effect: Allow
                 Action: ec2:CreateTags
-                Resource: {Fn::Sub: "arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*"}
+                Resource: {Fn::Sub: "arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:*/*"}
                 Condition: {StringEquals: {ec2:CreateAction: RunInstances}}
               - Sid: GiveNodesTheirRole
                 Effect: Allow

@@ -6,16 +6,20 @@
 use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{CLAIMS, hosts, notices};
 use crate::failure::{Cause, Failure, IoContext, Result};
+use crate::host::retry::Pace;
 use crate::host::{blocking, files};
 use crate::ids::{InstanceId, NodeName};
 use crate::storage::network;
 
 /// Long enough for a lost packet to be sent again twice.
 const PROBE_PATIENCE: Duration = Duration::from_secs(4);
+/// And once.
+const QUICK_PROBE: Duration = Duration::from_millis(1200);
+const TERMINATION_PATIENCE: Duration = Duration::from_secs(90);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Claim {
@@ -98,18 +102,44 @@ impl Claim {
         slurmd_port: u16,
         boot_time: Duration,
     ) -> Result<bool> {
-        let reused =
-            hosts::registered().await?.iter().any(|(other, address)| *address == self.address && other != name);
-        if reused || self.address == own_address {
-            return Ok(false);
-        }
-        Ok(match network::connect(SocketAddr::new(self.address, slurmd_port), PROBE_PATIENCE).await {
-            Ok(_) => true,
+        Ok(match self.probe(name, own_address, slurmd_port, PROBE_PATIENCE).await? {
+            Ok(()) => true,
             // Something is there without slurmd: the holder still booting, or whatever has its address now.
-            Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
+            Err(ErrorKind::ConnectionRefused) => {
                 self.age < boot_time && !notices::has_failed(name, &self.instance).await
             }
             Err(_) => false,
         })
+    }
+
+    /// For the instance that the fleet launched to succeed the holder, which should be gone or going.
+    pub async fn outlasts_termination(&self, name: &NodeName, own_address: IpAddr, slurmd_port: u16) -> Result<bool> {
+        let (start, mut pace) = (Instant::now(), Pace::new());
+        while self.probe(name, own_address, slurmd_port, QUICK_PROBE).await?.is_ok() {
+            if start.elapsed() > TERMINATION_PATIENCE {
+                return Ok(true);
+            }
+            pace.pause().await;
+        }
+        Ok(false)
+    }
+
+    /// Connects to the holder's slurmd, unless its address has passed to another node.
+    async fn probe(
+        &self,
+        name: &NodeName,
+        own_address: IpAddr,
+        port: u16,
+        patience: Duration,
+    ) -> Result<std::result::Result<(), ErrorKind>> {
+        let reused =
+            hosts::registered().await?.iter().any(|(other, address)| *address == self.address && other != name);
+        if reused || self.address == own_address {
+            return Ok(Err(ErrorKind::AddrNotAvailable));
+        }
+        Ok(network::connect(SocketAddr::new(self.address, port), patience)
+            .await
+            .map(drop)
+            .map_err(|error| error.kind()))
     }
 }

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::record::Record;
+use crate::aws::imds::Imds;
 use crate::cluster::notices::{self, Notice};
-use crate::cluster::{self, claims};
+use crate::cluster::{self, assigned, claims};
 use crate::config::{Config, OnFailure};
 use crate::failure::{Cause, Result};
 use crate::host::files::Snapshot;
@@ -58,12 +59,16 @@ pub async fn note_boot(record: &Record) -> Result<()> {
 }
 
 /// A node that has once booted may have jobs, and is never shut down.
-pub async fn apply_on_failure(config: &Config, record: &Record) -> Result<()> {
+pub async fn apply_on_failure(config: &Config, record: &Record, imds: &Imds) -> Result<()> {
     let (Some(instance), Some(fault)) = (&record.instance, &record.failure) else { return Ok(()) };
-    if config.on_failure != Some(OnFailure::Shutdown)
-        || fault.failure.cause == Cause::Interrupted
-        || has_booted(instance).await
-    {
+    // Even one that never reached its head, which may be gone and so will never end it.
+    let is_launched =
+        async || config.node_type() == NodeType::Compute && matches!(assigned::own_name(imds).await, Ok(Some(_)));
+    let shuts_down = match config.on_failure {
+        Some(choice) => choice == OnFailure::Shutdown,
+        None => is_launched().await,
+    };
+    if !shuts_down || fault.failure.cause == Cause::Interrupted || has_booted(instance).await {
         return Ok(());
     }
     tracing::info!("shutting down, as `on_failure` says");

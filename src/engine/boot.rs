@@ -115,7 +115,7 @@ pub async fn run(request: Request<'_>) -> Record {
     save(false).await;
     let (record, config) = (recorder.snapshot(), settings.borrow().clone());
     if is_boot {
-        warn_of(aftermath::apply_on_failure(&config, &record).await);
+        warn_of(aftermath::apply_on_failure(&config, &record, &session.imds).await);
     }
     record
 }

@@ -64,7 +64,7 @@ fn fleet(config: &Config) -> Vec<Option<Value>> {
         return Vec::new();
     }
     let arns: Vec<_> = templates.iter().map(|id| format!("{ANYWHERE}:ec2:*:*:launch-template/{id}")).collect();
-    let (all, instances) = (|| ["*".to_owned()], || [format!("{ANYWHERE}:ec2:*:*:instance/*")]);
+    let all = || ["*".to_owned()];
     let equals = |key: &str, value: Value| Some(json!({"StringEquals": {key: value}}));
     vec![
         allow("FindNodes", &["ec2:DescribeInstances"], all(), None),
@@ -74,7 +74,13 @@ fn fleet(config: &Config) -> Vec<Option<Value>> {
             all(),
             Some(json!({"ArnLike": {"ec2:LaunchTemplate": arns}})),
         ),
-        allow("TagAtLaunch", &["ec2:CreateTags"], instances(), equals("ec2:CreateAction", "RunInstances".into())),
+        // A template may tag volumes and interfaces too.
+        allow(
+            "TagAtLaunch",
+            &["ec2:CreateTags"],
+            [format!("{ANYWHERE}:ec2:*:*:*/*")],
+            equals("ec2:CreateAction", "RunInstances".into()),
+        ),
         // A config does not say which role its templates have. `*` would let the head take on any role in the account.
         allow(
             "GiveNodesTheirRole",
@@ -85,7 +91,7 @@ fn fleet(config: &Config) -> Vec<Option<Value>> {
         allow(
             "EndTheirInstances",
             &["ec2:TerminateInstances"],
-            instances(),
+            [format!("{ANYWHERE}:ec2:*:*:instance/*")],
             equals("aws:ResourceTag/aws:ec2launchtemplate:id", json!(templates)),
         ),
     ]

@@ -3,7 +3,7 @@
 use super::dispatch;
 use crate::aws::imds::Imds;
 use crate::cluster::{self, assigned};
-use crate::config::{Config, Document, OnFailure, Slurm};
+use crate::config::{Config, Document, Slurm};
 use crate::failure::Result;
 use crate::host::files::Snapshot;
 use crate::host::mounts::Mounts;
@@ -33,7 +33,6 @@ pub async fn complete(own: &Config, imds: &Imds) -> Result<Option<Config>> {
         && let Some(name) = assigned::own_name(imds).await?
     {
         slurm.node_name = Some(name);
-        config.on_failure.get_or_insert(OnFailure::Shutdown);
     }
     Ok(Some(config))
 }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::ledger::{Launch, Stage};
-use super::moves::Move;
+use super::moves::{Move, REFUSED};
 use super::{EC2_LAG, Fleet};
 use crate::aws::ApiError;
 use crate::aws::instances::{Launched, Order};
@@ -119,6 +119,9 @@ impl Fleet {
     /// Sends the open launch, if there is one, until the answer is definite. `in_doubt` if it may have been sent before.
     async fn send(&mut self, in_doubt: bool) -> Result<()> {
         let Some(launch) = self.ledger.launch.clone() else { return Ok(()) };
+        if launch.at + EC2_LAG < Timestamp::now() {
+            return self.give_up(&launch).await;
+        }
         let in_doubt = Cell::new(in_doubt);
         let may_pass = |error: &ApiError| {
             in_doubt.set(in_doubt.get() || verdict(error) == Verdict::Unknown);
@@ -136,14 +139,24 @@ impl Fleet {
                 self.ledger.settle(&[], launch.choice, Timestamp::now());
                 self.store.save(&self.ledger).await.and(Err(error.into()))
             }
-            // The order can no longer be repeated, as when its template has changed. By now EC2 lists what it made.
-            (Verdict::Refused, true) if launch.at + EC2_LAG < Timestamp::now() => {
-                let instances = self.survey().await?.instances.into_values().map(|(instance, _)| instance);
-                let made: Vec<_> = instances.filter(|instance| instance.token == launch.order.token).collect();
-                self.settle(&launch, &made, &why).await
-            }
             _ => Err(error.into()),
         }
+    }
+
+    /// For an order that gets no definite answer, as when its template has changed. It is sent no more, and once EC2
+    /// must be listing whatever it made, the listing decides.
+    async fn give_up(&mut self, launch: &Launch) -> Result<()> {
+        let survey = self.survey().await?;
+        if !survey.is_older(launch.at, 2 * EC2_LAG) {
+            let message =
+                format!("EC2 has given no definite answer to: {}.", describe_launch(&launch.order, &launch.names));
+            return Err(
+                Failure::new(Cause::AwsError, message).fix("wait: `keep` settles it ten minutes after it was made.")
+            );
+        }
+        let instances = survey.instances.into_values().map(|(instance, _)| instance);
+        let made: Vec<_> = instances.filter(|instance| instance.token == launch.order.token).collect();
+        self.settle(launch, &made, "EC2 gave no definite answer").await
     }
 
     /// Records the answer. Nodes that got nothing go on to the next type, and after the last are set down.
@@ -165,7 +178,7 @@ impl Fleet {
                 && self.slurm.queue_of(name).is_none_or(|queue| queue.instance_types.len() <= choice + 1)
         };
         let refused: Vec<_> = names.iter().filter(is_out_of_types).cloned().collect();
-        let why = format!("cannot launch {}: {why_not}", order.instance_type);
+        let why = format!("{REFUSED} {}: {why_not}", order.instance_type);
         for name in &refused {
             self.ledger.nodes.remove(name);
             self.moves.add(Move::Fail(why.clone()), name);

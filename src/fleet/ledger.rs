@@ -25,8 +25,16 @@ pub struct Ledger {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Slot {
+    pub asked: Timestamp,
+    /// When it got its instance, or until then when it asked.
     pub since: Timestamp,
     pub stage: Stage,
+}
+
+impl Slot {
+    pub fn new(stage: Stage, now: Timestamp) -> Self {
+        Self { asked: now, since: now, stage }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -69,7 +77,7 @@ pub struct Backoff {
 
 impl Ledger {
     pub fn want(&mut self, name: String, now: Timestamp) {
-        self.nodes.entry(name).or_insert(Slot { since: now, stage: Stage::Wanted(0) });
+        self.nodes.entry(name).or_insert(Slot::new(Stage::Wanted(0), now));
     }
 
     pub fn release(&mut self, name: &str, now: Timestamp) {
@@ -96,7 +104,7 @@ impl Ledger {
         for instance in instances {
             let name = names.get(instance.index).map(String::as_str);
             match name.and_then(|name| self.nodes.get_mut(name)).filter(|slot| slot.stage == Stage::Launching) {
-                Some(slot) => *slot = Slot { since: now, stage: Stage::Running(instance.id.clone()) },
+                Some(slot) => (slot.since, slot.stage) = (now, Stage::Running(instance.id.clone())),
                 // Its node was suspended while the answer was awaited.
                 None => self.end(instance.id.clone(), name, now),
             }

@@ -40,16 +40,17 @@ pub struct Fleet {
     store: Store,
     ledger: Ledger,
     moves: Moves,
+    called: Timestamp,
     /// What has been done, in words.
     pub done: Vec<String>,
 }
 
 impl Fleet {
     pub async fn open(config: Config, ec2: Ec2, access: Access) -> Result<Self> {
-        let slurm = config.slurm.clone().unwrap_or_default();
+        let (slurm, called) = (config.slurm.clone().unwrap_or_default(), Timestamp::now());
         let (store, ledger) = Store::open(&ec2.session.imds, access).await?;
         let controller = store::controller(&slurm).await?;
-        Ok(Self { config, slurm, controller, ec2, store, ledger, moves: Moves::default(), done: Vec::new() })
+        Ok(Self { config, slurm, controller, ec2, store, ledger, moves: Moves::default(), called, done: Vec::new() })
     }
 
     /// Wants one instance for each of these nodes.
@@ -74,8 +75,13 @@ impl Fleet {
         Ok(())
     }
 
+    /// A call that had to wait for the lock does not undo a later power-up.
     pub fn suspend(&mut self, names: &BTreeSet<String>) {
-        names.iter().for_each(|name| self.ledger.release(name, Timestamp::now()));
+        for name in names {
+            if self.ledger.nodes.get(name).is_some_and(|slot| slot.asked <= self.called) {
+                self.ledger.release(name, Timestamp::now());
+            }
+        }
     }
 
     /// Decides nothing unless both EC2 and Slurm answer.

@@ -9,6 +9,7 @@ use crate::slurm::control::{self, Controller};
 // How the fleet's own reasons begin.
 pub const STOPPED: &str = "the fleet is stopped";
 pub const BACKING_OFF: &str = "backing off";
+pub const REFUSED: &str = "cannot launch";
 /// The instance of a node that had booted.
 pub const LOST: &str = "lost";
 
@@ -17,7 +18,7 @@ pub const LOST: &str = "lost";
 pub enum Move {
     /// Down, so that its job requeues, and then off.
     Fail(String),
-    /// Off, for a node that is out of service already. It keeps its reason.
+    /// The same for a node that is out of service already. It keeps its reason.
     Replace(String),
     /// Drained, so that jobs wait or go elsewhere.
     Park(String),
@@ -45,12 +46,14 @@ impl Move {
     }
 
     async fn apply(&self, controller: &Controller, names: &[String]) -> Result<()> {
+        // Down first, since powering a node down clears a drain.
+        let power_down = async |reason: String| {
+            controller.update(names, &["State=DOWN", &reason]).await?;
+            controller.update(names, &["State=POWER_DOWN_FORCE", &reason]).await
+        };
         match self {
-            Self::Fail(why) => {
-                controller.update(names, &["State=DOWN", &control::our_reason(why)]).await?;
-                controller.update(names, &["State=POWER_DOWN_FORCE", &control::our_reason(why)]).await
-            }
-            Self::Replace(why) => controller.update(names, &["State=POWER_DOWN_FORCE", &control::reason(why)]).await,
+            Self::Fail(why) => power_down(control::our_reason(why)).await,
+            Self::Replace(why) => power_down(control::reason(why)).await,
             Self::Park(why) => controller.update(names, &["State=DRAIN", &control::our_reason(why)]).await,
             Self::Return => controller.update(names, &["State=RESUME"]).await,
             Self::PowerUp => controller.update(names, &["State=POWER_UP"]).await,

@@ -42,7 +42,7 @@ impl QueueStatus {
             let is_up = matches!(node.power(), Power::Booting | Power::On);
             let cause = match keep::trouble(node) {
                 Some(Trouble::FailedBoot | Trouble::Other) => Some(node.cause().into()),
-                _ => survey.death(ledger, &node.name).filter(|_| is_up),
+                _ => survey.death_behind(ledger, node).filter(|_| is_up),
             };
             match cause {
                 Some(cause) => status.failed.entry(cause).or_default().push(node.name.clone()),

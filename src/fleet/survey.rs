@@ -10,6 +10,7 @@ use super::ledger::Ledger;
 use crate::aws::instances::Launched;
 use crate::cluster::assigned;
 use crate::ids::InstanceId;
+use crate::slurm::control::Node;
 
 pub struct Survey {
     /// Each with the name that it was launched for.
@@ -40,6 +41,12 @@ impl Survey {
             Some((instance, _)) => Some(format!("{id} is {}. {}", instance.state, instance.reason).trim_end().into()),
             None => self.is_older(ledger.nodes[name].since, EC2_LAG).then(|| format!("{id} is unknown to EC2.")),
         }
+    }
+
+    /// The same, except that a node which Slurm hears from is not dead just because a listing lacks it.
+    pub fn death_behind(&self, ledger: &Ledger, node: &Node) -> Option<String> {
+        let is_listed = self.instances.contains_key(ledger.instance_of(&node.name)?);
+        self.death(ledger, &node.name).filter(|_| is_listed || !node.is_ready())
     }
 
     /// The instances that the ledger does not account for.

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use super::control::Version;
 use super::own::HEADING;
 use crate::config::{Queue, Slurm};
 use crate::host::ENVIRONMENT_FILE;
@@ -49,14 +50,24 @@ pub fn settings(
         format!("ResumeFailProgram={suspend}"),
         format!("ResumeTimeout={}", resume_timeout(boot).as_secs().max(longer)),
     ];
-    // Slurm's defaults would hand a thousand nodes over in four minutes, and take seventeen to end them.
-    let rates = ["ResumeRate", "SuspendRate"].into_iter().filter(|key| theirs(&key.to_ascii_lowercase()).is_none());
-    lines.extend(rates.map(|key| format!("{key}=0")));
+    // Slurm's own rates would take four minutes to start a thousand nodes, and seventeen to end them. A name rests for
+    // two of `keep`'s rounds, so that a lost suspend is made good before the next power-up.
+    let defaults = [("ResumeRate", 0), ("SuspendRate", 0), ("SuspendTimeout", 70)];
+    let unset = defaults.into_iter().filter(|(key, _)| theirs(&key.to_ascii_lowercase()).is_none());
+    lines.extend(unset.map(|(key, value)| format!("{key}={value}")));
     // By name: given a number, Slurm may keep nodes that are down and end those that work.
     let kept = slurm.fleet().filter(|queue| queue.min > 0).map(|queue| queue.host_list(queue.min));
-    let kept: Vec<_> = kept.chain(theirs("suspendexcnodes")).collect();
+    // Theirs first, since it may end with a number, which would take in the names before it.
+    let kept: Vec<_> = theirs("suspendexcnodes").into_iter().chain(kept).collect();
     lines.extend((!kept.is_empty()).then(|| format!("SuspendExcNodes={}", kept.join(","))));
     lines
+}
+
+/// The line that an older Slurm needs, to show `keep` the nodes that are off.
+pub fn unhiding(version: Version, private_data: Option<&str>) -> Option<String> {
+    let is_hidden =
+        version < Version(23, 2) && !private_data.is_some_and(|list| list.to_ascii_lowercase().contains("cloud"));
+    is_hidden.then(|| format!("PrivateData={}", Vec::from_iter(private_data.into_iter().chain(["cloud"])).join(",")))
 }
 
 /// In seconds. Slurm has no word for never that leaves power saving on.

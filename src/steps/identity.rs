@@ -67,11 +67,13 @@ impl Step for Identity {
             Snapshot::take("/etc/hostname")
         )?;
         let is_taken = match claim.as_ref().filter(|claim| claim.instance != identity.instance_id) {
-            // Slurm had the name powered down when this instance was launched for it, so an older holder is ending.
-            Some(other) if other.predates_boot() && assigned::own_name(&self.imds).await?.as_ref() == Some(&name) => {
-                false
+            Some(other) => {
+                let port = Access::load().await?.slurmd_port;
+                match other.predates_boot() && assigned::own_name(&self.imds).await?.as_ref() == Some(&name) {
+                    true => other.outlasts_termination(&name, address, port).await?,
+                    false => other.is_live(&name, address, port, self.boot_time).await?,
+                }
             }
-            Some(other) => other.is_live(&name, address, Access::load().await?.slurmd_port, self.boot_time).await?,
             None => false,
         };
         let (own, instance_type) =

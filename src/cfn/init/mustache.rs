@@ -140,7 +140,9 @@ impl Output {
 }
 
 pub fn render(template: &str, context: &Value) -> Result<String, String> {
-    let (parts, mut output) =
-        (Parser { text: template, at: 0, open: "{{", close: "}}" }.parts(None, 0)?, Output { text: String::new(), steps_left: SPARE_STEPS + template.len() });
+    let (parts, mut output) = (
+        Parser { text: template, at: 0, open: "{{", close: "}}" }.parts(None, 0)?,
+        Output { text: String::new(), steps_left: SPARE_STEPS + template.len() },
+    );
     output.write(&parts, &mut vec![context]).map(|()| output.text)
 }

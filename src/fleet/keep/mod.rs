@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::EC2_LAG;
 use super::ledger::{Backoff, Ledger, Slot, Stage};
-use super::moves::{BACKING_OFF, LOST, Move, Moves, STOPPED};
+use super::moves::{BACKING_OFF, LOST, Move, Moves, REFUSED, STOPPED};
 use super::survey::Survey;
 use crate::config::{Config, OnFailure, Queue, Slurm};
 use crate::slurm::control::{Node, Power, UNJOINED};
@@ -30,7 +30,9 @@ pub(super) fn trouble(node: &Node) -> Option<Trouble> {
     Some(match node.our_reason() {
         Some(why) if [STOPPED, BACKING_OFF, UNJOINED].iter().any(|start| why.starts_with(start)) => Trouble::Parked,
         Some(why) if !why.starts_with(LOST) => Trouble::FailedBoot,
-        None if node.reason.starts_with("ResumeTimeout") => Trouble::FailedBoot,
+        None if node.reason.starts_with("ResumeTimeout") || node.is("INVALID_REG") && !node.lacks_memory() => {
+            Trouble::FailedBoot
+        }
         _ => Trouble::Other,
     })
 }
@@ -60,6 +62,11 @@ pub fn decide(config: &Config, slurm: &Slurm, ledger: &mut Ledger, nodes: &[Node
             changes.into_iter().for_each(|change| moves.add(change, &node.name));
         }
     }
+    // Slurm would never end those of a queue that has lost its launch template.
+    let left = ledger.nodes.keys().filter(|name| !slurm.launches(name)).filter_map(|name| by_name.get(&**name));
+    for node in left.filter(|node| node.is("IDLE") && !node.is("COMPLETING") && !node.is_held()) {
+        moves.add(Move::Fail(UNJOINED.into()), &node.name);
+    }
     moves
 }
 
@@ -80,9 +87,7 @@ fn place_strays(ledger: &mut Ledger, nodes: &HashMap<&str, &Node>, survey: &Surv
         match node.filter(|_| instance.is_live()).filter(needs_it) {
             Some(node) => {
                 ledger.release(&node.name, survey.at);
-                ledger
-                    .nodes
-                    .insert(node.name.clone(), Slot { since: survey.at, stage: Stage::Running(instance.id.clone()) });
+                ledger.nodes.insert(node.name.clone(), Slot::new(Stage::Running(instance.id.clone()), survey.at));
             }
             None if instance.state == "pending" && !ledger.stopped => {}
             None => ledger.end(instance.id.clone(), name, survey.at),
@@ -118,10 +123,10 @@ fn count_failures(queue: &Queue, ledger: &mut Ledger, nodes: &[&Node], survey: &
     let backoff = match new.first().filter(|_| former.as_ref().is_none_or(|former| former.until <= survey.at)) {
         Some(node) => {
             let strikes = former.map_or(1, |former| former.strikes + 1);
-            // Once may be bad luck.
-            let pause = strikes
-                .checked_sub(2)
-                .map_or(Duration::ZERO, |more| LONGEST_PAUSE.min(FIRST_PAUSE * (1 << more.min(8))));
+            // Once may be bad luck. And a refusal costs nothing, while the minimum may need the room that comes free.
+            let longest = if node.cause().starts_with(REFUSED) { FIRST_PAUSE } else { LONGEST_PAUSE };
+            let pause =
+                strikes.checked_sub(2).map_or(Duration::ZERO, |more| longest.min(FIRST_PAUSE * (1 << more.min(8))));
             Some(Backoff { strikes, at: survey.at, until: survey.at + pause, cause: node.cause().into() })
         }
         None => former,
@@ -151,7 +156,7 @@ fn tend_off(node: &Node, pause: Option<&str>, is_kept: bool) -> Vec<Move> {
 
 fn tend_on(node: &Node, config: &Config, ledger: &mut Ledger, survey: &Survey) -> Option<Move> {
     let is_booting = node.power() == Power::Booting;
-    let death = survey.death(ledger, &node.name);
+    let death = survey.death_behind(ledger, node);
     let is_kept_for_a_look = config.on_failure == Some(OnFailure::Keep) && death.is_none();
     match trouble(node) {
         // Slurm is about to.

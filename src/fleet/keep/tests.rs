@@ -77,6 +77,19 @@ fn a_queue_that_keeps_failing_waits_longer_each_time_and_returns_by_itself() {
 }
 
 #[test]
+fn a_rejected_registration_is_a_failed_boot_and_a_refused_launch_pauses_only_briefly() {
+    let mut world = World::new();
+    world.keep(0, &["cpu-2 IDLE+DRAIN+INVALID_REG - gres/gpu count too low"]);
+    assert_eq!(world.ledger.backoff["cpu"].strikes, 1);
+    for _ in 0..4 {
+        let refused = "cpu-1 DOWN+POWERED_DOWN - pcboot: cannot launch m5.large: VcpuLimitExceeded";
+        world.keep(1, &["cpu-1 IDLE+POWERING_UP"]);
+        assert!(world.keep(1, &[refused]).is_empty());
+        assert_eq!(world.keep(2, &[refused]), RETRY);
+    }
+}
+
+#[test]
 fn only_a_minimum_node_that_is_off_and_free_is_powered_up() {
     for node in [
         "cpu-1 IDLE+POWERING_UP",
@@ -112,6 +125,8 @@ fn an_instance_is_given_time_to_be_listed_and_to_boot() {
         world.keep(2, &["cpu-2 IDLE+POWERING_UP"]),
         [format!("set cpu-2 down: while booting, {id} is unknown to EC2.")]
     );
+
+    assert!(world.keep(0, &["cpu-2 MIXED"]).is_empty(), "Slurm hears from it");
 
     world.instances = listed;
     world.keep(20, &["cpu-2 IDLE+POWERED_DOWN"]);

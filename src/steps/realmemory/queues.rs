@@ -73,7 +73,13 @@ impl Queues {
                 );
             }
             (true, None) => None,
-            (false, _) => Some(power::settings(slurm, boot, &cluster::path(cluster::SLURM), theirs)),
+            (false, queue) => {
+                let mut lines = power::settings(slurm, boot, &cluster::path(cluster::SLURM), theirs);
+                if queue.is_some() && conf.as_ref().is_some_and(|conf| !own::is_ours(conf)) {
+                    lines.extend(power::unhiding(*version, theirs("privatedata").as_deref()));
+                }
+                Some(lines)
+            }
         };
         let text = next.nodes_conf(slurm, power_saving);
         let outline = |text: &str| -> Vec<String> {

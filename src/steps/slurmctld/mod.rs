@@ -116,6 +116,11 @@ impl Step for Slurmctld {
         let restart = daemon.unit.active && (facts.is_outdated || !changes.is_empty());
         let timer = slurm.fleet().next().map(|_| &facts.keeper.timer.unit);
         let keeper_files = if timer.is_some() { facts.keeper.files() } else { facts.keeper.withdraw() };
+        if timer.is_none() && !keeper_files.is_empty() {
+            plan.warnings.push(
+                "no queue has a `launch_template` now. `pcboot fleet stop` ends the instances that are left.".into(),
+            );
+        }
         let has_new_units = !facts.watch.files().is_empty() || timer.is_some() && !keeper_files.is_empty();
         plan.together(
             [changes, facts.watch.files(), keeper_files]

@@ -151,7 +151,7 @@ fn each_package_manager_is_asked_for_only_what_is_lacking() -> Result<()> {
 shopt -s extglob
 case "${0##*/} $*" in
 'rpm -q '*@(have|high|old-1-1)) echo 2.0-1 ;;
-'rpm -qp '*/*.rpm) basename "${!#}" .rpm ;;
+'rpm -qp '*/*.rpm) printf %s $(basename "${!#}" .rpm) ;;
 'rpm -q'* | 'yum '*list*absent | 'gem list -i ^new'*) exit 1 ;;
 'yum '*list* | 'gem list'*) ;;
 *) echo "${0##*/} $*" >>/srv/calls ;;

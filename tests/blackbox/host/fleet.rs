@@ -3,7 +3,7 @@
 use pcboot_lab::Fault;
 
 use crate::support::controller::{Controller, name_of};
-use crate::support::{Checks, Result, Running, assert_has, case};
+use crate::support::{Checks, Result, Running, Sandbox, assert_has, case};
 
 const LOST_REPLY: Fault = Fault::ErrorAfterEffect { status: 503, code: "Unavailable", message: "" };
 const THROTTLED: Fault = Fault::Error { status: 503, code: "RequestLimitExceeded", message: "" };
@@ -64,6 +64,29 @@ fn two_nodes_in_three_partitions_get_two_instances() -> Result<()> {
         head.wait("its instance", || head.live().len() == 3)?;
         head.settle(2)
     })?;
+    case("an administrator's drain outlasts the node's instance", || {
+        head.sh("scontrol update NodeName=cpu-4 State=POWER_UP")?;
+        head.wait("its instance", || head.live().len() == 3)?;
+        head.sh("scontrol update NodeName=cpu-4 State=DRAIN Reason=mine")?;
+        cloud.set_instance_state(&cloud.instance(&head.live()["cpu-4"])?, "terminated");
+        head.wait("it to be off", || {
+            head.keep().is_ok() && head.sh("scontrol show node cpu-4 | grep POWERED_DOWN").is_ok()
+        })?;
+        head.keep()?;
+        assert_eq!(head.sh("sinfo -hR -o '%N %E'")?, "cpu-4 mine");
+        Ok(())
+    })?;
+    case("an order that never gets an answer is settled by EC2's listing", || {
+        kill_after_launch(&head, "resume cpu-3")?;
+        cloud.inject("RunInstances", 1, BROKEN);
+        head.fleet("keep")?.fails(1, &["AuthFailure"]);
+        head.sh(r#"sed -i 's/"at": "20[0-9][0-9]/"at": "2001/' /var/lib/pcboot/cluster/fleet/ledger.json"#)?;
+        let calls = cloud.count("RunInstances");
+        head.keep()?;
+        assert_has(&head.fleet("suspend cpu-3")?.stderr, &["terminate i-"]);
+        assert_eq!((cloud.count("RunInstances"), head.live().len()), (calls, 2));
+        Ok(())
+    })?;
     let kept = head.live();
     case(
         "a lost ledger is rebuilt from the tags, and a copy of the directory elsewhere sees none of the nodes",
@@ -102,7 +125,7 @@ fn two_nodes_in_three_partitions_get_two_instances() -> Result<()> {
         assert!(cloud.launched().iter().all(|instance| instance.state == "terminated"));
         head.sh("while pgrep -x slurmctld; do sleep 0.05; done; slurmctld; until scontrol ping; do :; done")?;
         head.settle(0)?;
-        head.fleet("resume cpu-4")?.succeeds();
+        head.fleet("resume cpu-3")?.succeeds();
         assert_has(head.fleet("status")?.succeeds(), &["cpu: the fleet is stopped"]);
         assert_eq!(head.live().len(), 0);
         head.fleet("start")?.succeeds();
@@ -254,5 +277,22 @@ fn no_schedule_of_calls_faults_and_kills_doubles_a_node_or_ends_the_minimum() ->
     assert!(cloud.launched().len() > 12);
     assert_eq!(head.live(), minimum);
     head.assert_never_doubled();
+    Ok(())
+}
+
+#[test]
+fn a_launched_node_that_cannot_reach_its_head_shuts_down() -> Result<()> {
+    let head = Controller::start(&format!("{{{}}}", queue("max: 1")))?;
+    head.fleet("resume cpu-1")?.succeeds();
+    for (instance, shuts_down) in [(head.cloud.instance(&head.live()["cpu-1"])?, true), (head.instance.clone(), false)]
+    {
+        let mut node = Sandbox::new()?;
+        node.env = instance.env();
+        node.program("mount.nfs", "false")?;
+        node.program("systemctl", "echo $@ >/run/asked")?;
+        node.pcboot("run", "node_type: compute\nhead: nowhere.invalid\ntimeouts: {discover: 1s}")?
+            .fails(1, &["discover failed"]);
+        assert_eq!(node.read("run/asked").contains("poweroff"), shuts_down);
+    }
     Ok(())
 }

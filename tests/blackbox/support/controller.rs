@@ -25,7 +25,6 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU_Memory
 ProctrackType=proctrack/linuxproc
 ReturnToService=2
-PrivateData=cloud
 TreeWidth=65533
 SuspendTimeout=2
 Include /var/lib/pcboot/cluster/slurm/nodes.conf
