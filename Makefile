@@ -46,6 +46,7 @@ packages: shipped-x86_64 shipped-aarch64
 
 ROUNDS ?= 3
 bench: build shipped-x86_64
+	@scripts/setup time
 	@scripts/tools aws-cfn-bootstrap
 	@$(CARGO_TARGET_DIR)/debug/bench $(NATIVE) $(ROUNDS) $(PARTS)
 

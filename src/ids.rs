@@ -107,6 +107,16 @@ impl VolumeId {
     }
 }
 
+/// The domain of a region's endpoints.
+pub fn domain(region: &str) -> &'static str {
+    if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" }
+}
+
+/// The address in one of EC2's own host names, such as `ip-10-0-0-25.ec2.internal`.
+pub fn address_in_name(host: &str) -> Option<std::net::Ipv4Addr> {
+    host.split('.').next()?.strip_prefix("ip-")?.replace('-', ".").parse().ok()
+}
+
 /// Mebibytes, Slurm's unit of memory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Mib(pub u64);

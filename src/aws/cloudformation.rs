@@ -77,7 +77,7 @@ impl Client {
     fn endpoint(&self) -> String {
         let configured =
             || ["AWS_ENDPOINT_URL_CLOUDFORMATION", "AWS_ENDPOINT_URL"].iter().find_map(|name| std::env::var(name).ok());
-        let usual = || format!("https://cloudformation.{}.{}", self.region, super::domain(&self.region));
+        let usual = || format!("https://cloudformation.{}.{}", self.region, crate::ids::domain(&self.region));
         self.endpoint.clone().or_else(configured).unwrap_or_else(usual)
     }
 

@@ -16,8 +16,3 @@ pub use error::ApiError;
 pub use http::Proxies;
 pub use session::Session;
 pub use sign::Keys;
-
-/// The domain of a region's endpoints.
-pub fn domain(region: &str) -> &'static str {
-    if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" }
-}

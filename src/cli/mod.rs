@@ -2,6 +2,7 @@
 
 mod cfn;
 mod collect_logs;
+mod convert;
 mod devices;
 mod fleet;
 mod iam_policy;
@@ -54,6 +55,8 @@ enum Command {
     Timeline(timeline::Timeline),
     /// Launch and terminate compute nodes
     Fleet(fleet::Arguments),
+    /// Print the native config for ParallelCluster's files
+    Convert(convert::Convert),
     /// Write one archive of logs and state, with secrets hidden
     CollectLogs(collect_logs::CollectLogs),
     /// Print the least IAM policy that a config needs
@@ -67,7 +70,7 @@ enum Command {
     /// Bring /etc/hosts up to date with the cluster; on the head, also take failed nodes out of service
     Refresh(refresh::Refresh),
     #[command(flatten)]
-    Helper(cfn::Helper),
+    Helper(Box<cfn::Helper>),
 }
 
 impl Command {
@@ -81,6 +84,7 @@ impl Command {
             Self::Status(args) => args.run(json).await,
             Self::Timeline(args) => args.run(json).await,
             Self::Fleet(args) => args.run(json).await,
+            Self::Convert(args) => args.run(json).await,
             Self::CollectLogs(args) => args.run(json).await,
             Self::IamPolicy(args) => iam_policy::run(args).await,
             Self::Completions { shell } => reference::completions(Cli::command(), shell),

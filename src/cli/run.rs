@@ -47,35 +47,42 @@ pub struct Step {
 
 impl Step {
     pub async fn run(self, json: bool) -> Result<u8> {
-        self.run.start(Session::default(), Some(&self.name), self.signal, None, json).await
+        self.run.start(Some(&self.name), self.signal, None, json).await
     }
 }
 
 impl Boot {
     pub async fn run(self, json: bool) -> Result<u8> {
-        let session = Session::default();
-        if self.at_boot && !unattended::unit_has_work(&session).await? {
-            tracing::info!("there is no config to boot from");
-            return Ok(0);
-        }
-        self.run.start(session, None, true, Caller::of(self.at_boot, &self.run.choice), json).await
+        self.run.start(None, true, Caller::of(self.at_boot, &self.run.choice), json).await
     }
 }
 
 impl Run {
-    async fn start(
-        &self,
-        session: Session,
-        only: Option<&str>,
-        signal: bool,
-        caller: Option<Caller>,
-        json: bool,
-    ) -> Result<u8> {
+    async fn start(&self, only: Option<&str>, signal: bool, caller: Option<Caller>, json: bool) -> Result<u8> {
+        let (session, mut for_unit) = (Session::default(), None);
+        if let Some(Caller::Unit) = caller {
+            for_unit = unattended::config_for_unit(&session).await?;
+            if for_unit.is_none() {
+                tracing::info!("there is no config to boot from");
+                return Ok(0);
+            }
+        }
         if !self.dry_run {
             super::require_root("change this machine")?;
             logging::keep();
         }
-        let mut document = self.document(only, &session).await?;
+        let can_read_again = for_unit.is_none() && !self.choice.is_stdin();
+        let mut document = match for_unit.inspect(|document| tracing::info!("config: {}", document.origin)) {
+            Some(document) => document,
+            None => self.document(only, &session).await?,
+        };
+        let undone = document.left_undone();
+        if only.is_none() && !undone.is_empty() {
+            tracing::warn!(
+                "This is ParallelCluster's config. pcboot does only its storage work, and not:\n  {}",
+                undone.join("\n  ")
+            );
+        }
         let select =
             |config: &Result<Config>| config.as_ref().map_or(Ok(Vec::new()), |config| dispatch::select(config, only));
         let mut config = self.choice.parse(&document);
@@ -85,7 +92,7 @@ impl Run {
         }
         // A run that never gets the lock signals nothing: the answer belongs to the one that has it.
         let lock = RunLock::acquire(memory_only, config.clone().unwrap_or_default().run_timeout().0).await?;
-        if lock.waited && !self.choice.is_stdin() {
+        if lock.waited && can_read_again {
             document = self.document(only, &session).await?;
             config = self.choice.parse(&document);
         }

@@ -15,6 +15,7 @@ use crate::host::{blocking, state};
 use crate::ids::{InstanceId, NodeType};
 
 const SYSTEM_CONFIG: &str = "/etc/pcboot/config.yaml";
+const DNA: &str = "/etc/chef/dna.json";
 /// Someone at a terminal that is not on EC2 should not wait long to be told so.
 const METADATA_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -22,7 +23,7 @@ const METADATA_PATIENCE: Duration = Duration::from_secs(5);
 pub struct Choice {
     /// A YAML or JSON file, an s3:// URL, or - for stdin
     ///
-    /// Without it: /etc/pcboot/config.yaml, then this instance's user-data, then the config of its last run.
+    /// Without it: /etc/pcboot/config.yaml, then ParallelCluster's /etc/chef/dna.json, then this instance's user-data, then the config of its last run.
     config: Option<PathBuf>,
     /// Use this node type instead of the config's
     #[arg(long, value_name = "TYPE")]
@@ -62,7 +63,7 @@ impl Choice {
 pub fn not_found() -> Failure {
     Failure::new(
         Cause::BadUsage,
-        format!("there is no config in {SYSTEM_CONFIG}, in user-data or from an earlier run."),
+        format!("there is no config in {SYSTEM_CONFIG}, {DNA}, user-data or from an earlier run."),
     )
     .fix("name a config file.")
 }
@@ -82,7 +83,7 @@ pub fn read_input(path: &Path, limit: usize) -> Result<(String, Vec<u8>)> {
     }
 }
 
-async fn read(path: &Path) -> Result<Document> {
+pub async fn read(path: &Path) -> Result<Document> {
     let path = path.to_owned();
     blocking(move || read_input(&path, MAX_BYTES)).await.map(|(origin, bytes)| Document::new(origin, &bytes))
 }
@@ -101,6 +102,9 @@ pub async fn user_data(session: &Session) -> Option<Option<Document>> {
 async fn search(session: &Session) -> Result<Option<Document>> {
     if let Some(document) = system_config().await? {
         return Ok(Some(document));
+    }
+    if Path::new(DNA).exists() {
+        return read(Path::new(DNA)).await.map(Some);
     }
     match user_data(session).await {
         Some(None) => {}

@@ -19,12 +19,16 @@ pub enum Caller {
     CloudInit,
 }
 
+/// The config for the unit, which is never a dna.json.
+///
 /// User-data is applied only until it has worked, as under cloud-init. The machine may have been changed by hand
 /// since, and a reboot must not undo that.
-pub async fn unit_has_work(session: &Session) -> Result<bool> {
-    Ok(source::system_config().await?.is_some()
-        || source::user_data(session).await.flatten().is_some()
-            && !aftermath::has_booted(&session.imds.identity().await?.instance_id).await)
+pub async fn config_for_unit(session: &Session) -> Result<Option<Document>> {
+    if let Some(document) = source::system_config().await? {
+        return Ok(Some(document));
+    }
+    let Some(document) = source::user_data(session).await.flatten() else { return Ok(None) };
+    Ok((!aftermath::has_booted(&session.imds.identity().await?.instance_id).await).then_some(document))
 }
 
 impl Caller {

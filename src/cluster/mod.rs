@@ -52,6 +52,11 @@ pub fn reports(slurm: &Slurm) -> PathBuf {
     slurm.reports.as_ref().map_or_else(|| path(MEMORY), |reports| reports.as_path().into())
 }
 
+/// Where there is no cluster directory, nodes ring beside their reports. Readers skip names that start with a dot.
+pub fn doorbell_among(slurm: &Slurm) -> PathBuf {
+    reports(slurm).join(".doorbell")
+}
+
 /// The configured name, or else the short host name.
 pub fn node_name(slurm: &Slurm) -> Result<NodeName> {
     slurm.node_name.clone().map_or_else(|| short_host_name().parse(), Ok).map_err(|why: String| {

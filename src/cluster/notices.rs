@@ -34,8 +34,11 @@ async fn read<T: serde::de::DeserializeOwned>(path: PathBuf) -> Result<Option<T>
 
 /// Has the head look at the reports, addresses and notices again.
 pub async fn ring(name: &NodeName) -> Result<()> {
+    ring_at(super::path(DOORBELL).join(&**name)).await
+}
+
+pub async fn ring_at(path: PathBuf) -> Result<()> {
     // Not by rename, since the head may clear the directory at any moment.
-    let path = super::path(DOORBELL).join(&**name);
     blocking(move || std::fs::write(&path, "").while_trying("write", &path)).await
 }
 

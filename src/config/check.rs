@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::{At, Config, MungeKey, Queue, RaidLevel, Slurm, Source, Storage, Target};
+use super::{At, Config, Event, MungeKey, Queue, RaidLevel, Slurm, Source, Storage, Target};
 use crate::failure::list;
 use crate::hostlist::MAX_NAMES;
 use crate::ids::NodeType;
@@ -25,6 +25,7 @@ pub fn check(config: &Config, steps: StepNames) -> Result<(), Mistake> {
     check_role(config)?;
     check_slurm(config)?;
     check_signals(config, steps)?;
+    check_hooks(config)?;
     let mut known: Vec<_> = NodeType::ALL.into_iter().flat_map(steps).collect();
     known.sort_unstable();
     known.dedup();
@@ -45,7 +46,7 @@ pub fn unknown(kind: &str, name: &str, known: &[&str]) -> String {
 }
 
 /// Whether mounting over `path`, or exporting it, would break or expose the system.
-fn is_system_directory(path: &Path) -> bool {
+pub fn is_system_directory(path: &Path) -> bool {
     const EXACTLY: &[&str] = &["/", "/tmp", "/usr/local", "/var", "/var/lib", "/var/log", "/var/spool", "/var/tmp"];
     const BENEATH: &[&str] = &[
         "/bin",
@@ -70,6 +71,20 @@ fn is_system_directory(path: &Path) -> bool {
     EXACTLY.iter().any(|system| path == Path::new(system))
         || BENEATH.iter().any(|system| path.starts_with(system))
         || (path.starts_with("/usr") && !path.starts_with("/usr/local"))
+}
+
+fn check_hooks(config: &Config) -> Result<(), Mistake> {
+    let known: Vec<_> = config.queues().iter().map(|queue| &*queue.name).collect();
+    let hooks = config.hooks.iter().flat_map(|hooks| Event::ALL.into_iter().flat_map(|event| hooks.at(event)));
+    // Another node takes its queues from the head.
+    let stranger = hooks
+        .flat_map(|hook| &hook.queues)
+        .find(|name| config.node_type() == NodeType::Head && !known.contains(&&****name));
+    match (stranger, &config.cfnconfig) {
+        (Some(name), _) => mistake(name.line, unknown("queue", name, &known)),
+        (_, Some(cfnconfig)) if ![2, 3].contains(&cfnconfig.version) => mistake(0, "`cfnconfig.version` is 2 or 3"),
+        _ => Ok(()),
+    }
 }
 
 fn check_role(config: &Config) -> Result<(), Mistake> {
@@ -212,6 +227,10 @@ fn problem_with(entry: &Storage) -> Option<&'static str> {
         (
             matches!(source, Source::Directory | Source::Remote(_)) && entry.filesystem.is_some(),
             "has `filesystem`, but no disk to put it on",
+        ),
+        (
+            entry.export().is_some_and(|export| export.options.is_some() && (export.read_only || !export.root_squash)),
+            "has `export.options`, which take the place of `read_only` and `root_squash`",
         ),
         (no_clients, "has an empty `clients` list: remove it for the whole VPC, or say `export: false`"),
     ];

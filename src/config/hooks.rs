@@ -5,7 +5,8 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::values::{AbsolutePath, Timeout, or_default};
+use super::slurm::PartitionName;
+use super::values::{AbsolutePath, At, Timeout, or_default};
 use crate::ids::{NodeType, written_as};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,11 +57,18 @@ pub struct Hook {
     timeout: Option<Timeout>,
     #[serde(skip_serializing_if = "Option::is_none")]
     node_types: Option<Vec<NodeType>>,
+    /// With any, it runs only on those queues' nodes.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub(super) queues: Vec<At<PartitionName>>,
 }
 
 impl Hook {
     pub(super) fn is_for(&self, node_type: NodeType) -> bool {
         self.node_types.as_ref().is_none_or(|types| types.contains(&node_type))
+    }
+
+    pub fn is_for_queue(&self, queue: Option<&str>) -> bool {
+        self.queues.is_empty() || self.queues.iter().any(|name| Some(&***name) == queue)
     }
 
     pub fn timeout(&self) -> Timeout {

@@ -4,6 +4,7 @@
 
 mod check;
 mod hooks;
+mod parallelcluster;
 mod parse;
 mod remote;
 mod secrets;
@@ -21,11 +22,12 @@ use serde::{Deserialize, Serialize};
 
 pub use check::unknown;
 pub use hooks::{Event, Hook, Hooks, Script, without_query};
+pub use parallelcluster::convert;
 pub use parse::{Document, MAX_BYTES};
 pub use remote::Remote;
 pub use secrets::Secrets;
 pub use signal::{Address, HandleUrl, Target};
-pub use slurm::{MungeKey, Queue, Settings, Slurm};
+pub use slurm::{LaunchTemplateId, MungeKey, Queue, SettingName, Settings, Slurm};
 pub use storage::{Filesystem, RaidLevel, Source, Storage};
 pub use values::{AbsolutePath, At, ClusterName, Host, Mode, Switch, Timeout};
 
@@ -66,6 +68,21 @@ pub struct Config {
     pub timeouts: BTreeMap<String, At<Timeout>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_failure: Option<OnFailure>,
+    /// Something else runs the cluster. There is no cluster directory, and of Slurm's steps only `step realmemory` acts.
+    #[serde(default, skip_serializing_if = "values::is_default")]
+    pub coexist: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cfnconfig: Option<CfnConfig>,
+}
+
+/// Has pcboot write /etc/parallelcluster/cfnconfig, and give hooks its variables.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CfnConfig {
+    /// Of ParallelCluster: 2 or 3. Their names for things differ.
+    pub version: u8,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_user: Option<UserName>,
 }
 
 /// Who may reach instance metadata, besides root and Slurm's user.
@@ -115,7 +132,8 @@ impl Config {
 
     /// Whether other nodes have anything to get from this head.
     pub fn shares_cluster_directory(&self) -> bool {
-        self.slurm.is_some() || self.storage().iter().any(|entry| entry.export().is_some() || entry.remote().is_some())
+        let is_shared = |entry: &Storage| entry.export().is_some() || entry.remote().is_some();
+        !self.coexist && (self.slurm.is_some() || self.storage().iter().any(is_shared))
     }
 
     /// The copy that the head publishes: all that is not about one node.
@@ -126,8 +144,8 @@ impl Config {
 
     /// The part that the head's later, unattended work goes by. It holds no secret.
     pub fn for_controller(&self) -> Self {
-        let Self { cluster, slurm, timeout, on_failure, .. } = self.clone();
-        Self { cluster, slurm, timeout, on_failure, ..Self::default() }
+        let Self { cluster, slurm, timeout, on_failure, coexist, .. } = self.clone();
+        Self { cluster, slurm, timeout, on_failure, coexist, ..Self::default() }
     }
 
     /// Takes each section that this config lacks from the head's. `slurm` and `timeouts` go key by key.
@@ -141,6 +159,7 @@ impl Config {
             },
             hooks: self.hooks.or(head.hooks),
             imds: self.imds.or(head.imds),
+            cfnconfig: self.cfnconfig.or(head.cfnconfig),
             timeout: self.timeout.or(head.timeout),
             timeouts: head.timeouts.into_iter().chain(self.timeouts).collect(),
             on_failure: self.on_failure.or(head.on_failure),

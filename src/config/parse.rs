@@ -5,6 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_saphyr::Error;
 
 use super::check::{self, Mistake, StepNames};
+use super::parallelcluster::{self, Dna};
 use super::{Config, Target};
 use crate::failure::{Cause, Failure, Result};
 use crate::ids::NodeType;
@@ -33,10 +34,11 @@ impl Document {
 
     /// `node_type`, when given, replaces the one in the text.
     pub fn parse(&self, node_type: Option<NodeType>, steps: StepNames) -> Result<Config> {
-        if self.too_large {
-            return Err(Failure::new(Cause::BadConfig, format!("{} is larger than 1 MiB.", self.origin)));
+        if let Some(dna) = self.dna(node_type) {
+            let (config, _) = dna.config().map_err(|why| parallelcluster::bad(self, why))?;
+            return Self::generated(&self.origin, &config, steps);
         }
-        let config: Option<Config> = read(&self.text).map_err(|error| self.point_at(explain(&error)))?;
+        let config: Option<Config> = self.read()?;
         let mut config = config.ok_or_else(|| Failure::new(Cause::BadConfig, format!("{} is empty.", self.origin)))?;
         if let Some(named) = config.node_type.filter(|named| node_type.is_some_and(|chosen| chosen != *named)) {
             config.signal.iter_mut().for_each(|target| _ = target.value.node_types.get_or_insert(vec![named]));
@@ -44,6 +46,38 @@ impl Document {
         config.node_type = node_type.or(config.node_type);
         self.check_encoding(&config).and_then(|()| check::check(&config, steps)).map_err(|m| self.point_at(m))?;
         Ok(config)
+    }
+
+    fn read<T: DeserializeOwned>(&self) -> Result<T> {
+        if self.too_large {
+            return Err(Failure::new(Cause::BadConfig, format!("{} is larger than 1 MiB.", self.origin)));
+        }
+        read(&self.text).map_err(|error| self.point_at(explain(&error)))
+    }
+
+    pub(super) fn value(&self) -> Result<serde_json::Value> {
+        self.read()
+    }
+
+    fn dna(&self, node_type: Option<NodeType>) -> Option<Dna> {
+        let mut dna = Dna::of(&serde_json::from_str(&self.text).ok().filter(|_| !self.too_large)?)?;
+        dna.node_type = node_type;
+        Some(dna)
+    }
+
+    /// For ParallelCluster's dna.json, the cookbook's work that a run leaves undone.
+    pub fn left_undone(&self) -> Vec<String> {
+        self.dna(None).and_then(|dna| dna.config().ok()).map(|(_, undone)| undone).unwrap_or_default()
+    }
+
+    /// Checks a config that pcboot made from `origin`. Its lines would mean nothing to the user.
+    pub fn generated(origin: &str, config: &serde_json::Value, steps: StepNames) -> Result<Config> {
+        let checked = read(&config.to_string())
+            .map_err(|error| explain(&error))
+            .and_then(|config| check::check(&config, steps).map(|()| config));
+        checked.map_err(|Mistake { message, .. }| {
+            Self::new(origin, b"").point_at(Mistake { line: 0, message: message.replace(" on line 1", "") })
+        })
     }
 
     /// Bytes that are not UTF-8 are harmless in a comment, but in a value they would name the wrong thing.

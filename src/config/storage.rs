@@ -212,12 +212,18 @@ pub struct Export {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clients: Option<Vec<Client>>,
     pub root_squash: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub read_only: bool,
+    /// In place of pcboot's own options for exports(5).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub options: Option<ExportOptions>,
 }
+
+checked_string!(ExportOptions, |text| word(&text.replace(", ", ","), ",=_-:/", "a list of export options"));
 
 impl Default for Export {
     fn default() -> Self {
-        Self { clients: None, root_squash: true, read_only: false }
+        Self { clients: None, root_squash: true, read_only: false, options: None }
     }
 }
 

@@ -10,7 +10,7 @@ use crate::aws::ec2::Ec2;
 use crate::aws::imds::Imds;
 use crate::aws::kms::Kms;
 use crate::cluster;
-use crate::config::{Config, Event, MungeKey, Source, Storage};
+use crate::config::{Config, Event, MungeKey, Slurm, Source, Storage};
 use crate::ids::NodeType;
 use crate::steps;
 use crate::steps::mount::Role;
@@ -20,6 +20,8 @@ pub type Build = fn(&Context, &Entry) -> Built;
 
 pub struct Context<'a> {
     pub config: Config,
+    /// The config's `slurm` where something else runs Slurm, which most steps must therefore not see.
+    foreign_slurm: Option<Slurm>,
     /// The step that was asked for by name.
     pub only: Option<&'a str>,
     session: Session,
@@ -27,8 +29,9 @@ pub struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    pub fn new(config: Config, only: Option<&'a str>, session: Session) -> Self {
-        Self { config, only, ec2: Ec2::new(session.clone()), session }
+    pub fn new(mut config: Config, only: Option<&'a str>, session: Session) -> Self {
+        let foreign_slurm = config.slurm.take_if(|_| config.coexist);
+        Self { config, foreign_slurm, only, ec2: Ec2::new(session.clone()), session }
     }
 
     pub(super) fn build(&self, entry: &Entry) -> Built {
@@ -54,8 +57,17 @@ impl<'a> Context<'a> {
             }
         };
         let entries = self.config.storage().iter().filter(is_mounted).filter(|entry| !entry.optional);
-        let cluster = (!is_head || self.state_dir().is_some()).then(|| cluster::DIRECTORY.into());
+        let cluster =
+            (!is_head && !self.config.coexist || self.state_dir().is_some()).then(|| cluster::DIRECTORY.into());
         entries.map(|entry| entry.path.as_path().into()).chain(cluster).collect()
+    }
+
+    fn slurm_for_memory(&self) -> Option<Slurm> {
+        self.config.slurm.clone().or(self.foreign_slurm.clone().filter(|_| self.only == Some("realmemory")))
+    }
+
+    fn nfs(&self) -> steps::nfs::Nfs {
+        steps::nfs::Nfs { published: self.config.published(), imds: self.imds() }
     }
 
     fn state_dir(&self) -> Option<PathBuf> {
@@ -65,7 +77,7 @@ impl<'a> Context<'a> {
 
 /// Whether slurm.conf, the reports or the munge key could be on shared storage. pcboot's own never are.
 pub fn slurm_files_may_be_mounted(config: &Config) -> bool {
-    config.slurm.as_ref().is_some_and(|slurm| {
+    config.slurm.as_ref().filter(|_| !config.coexist).is_some_and(|slurm| {
         let own_key = !matches!(slurm.munge_key.as_deref(), Some(MungeKey::File(_)));
         !(own_key && slurm.conf.is_none() && slurm.reports.is_none() && !slurm.queues().is_empty())
     })
@@ -75,7 +87,10 @@ pub fn discover(c: &Context, _: &Entry) -> Built {
     Rc::new(steps::discover::Discover { storage: c.config.storage().into(), ec2: c.ec2.clone() })
 }
 
-pub fn join(c: &Context, _: &Entry) -> Built {
+pub fn join(c: &Context, entry: &Entry) -> Built {
+    if c.config.coexist {
+        return discover(c, entry);
+    }
     let head = c.config.head.clone().expect("a checked config names the head of any other node").value;
     Rc::new(steps::join::Join { head, imds: c.imds() })
 }
@@ -105,24 +120,26 @@ pub fn on_configured(c: &Context, _: &Entry) -> Built {
 
 fn hooks(c: &Context, event: Event) -> Built {
     let Config { cluster, head, slurm, .. } = &c.config;
-    let slurm = slurm.as_ref().filter(|_| c.config.node_type() == NodeType::Compute);
+    let slurm = slurm.as_ref().or(c.foreign_slurm.as_ref()).filter(|_| c.config.node_type() == NodeType::Compute);
     let name = slurm.and_then(|slurm| cluster::node_name(slurm).ok());
-    let queue = slurm.zip(name.as_ref()).and_then(|(slurm, name)| slurm.queue_of(name));
+    let queue = slurm.zip(name.as_ref()).and_then(|(slurm, name)| slurm.queue_of(name)).map(|queue| &*queue.name);
     let env = [
         ("PCBOOT_NODE_TYPE", Some(c.config.node_type().to_string())),
         ("PCBOOT_CLUSTER", cluster.as_ref().map(ToString::to_string)),
         ("PCBOOT_HEAD", head.as_ref().map(ToString::to_string)),
         ("PCBOOT_NODE_NAME", name.as_ref().map(ToString::to_string)),
-        ("PCBOOT_QUEUE", queue.map(|queue| queue.name.to_string())),
+        ("PCBOOT_QUEUE", queue.map(str::to_owned)),
     ];
-    let env = env.map(|(name, value)| (name, value.unwrap_or_default())).into();
-    let (hooks, repeat) = (c.config.hooks(event), c.only == Some(event.step()));
-    Rc::new(steps::hooks::Hooks { event, hooks, repeat, env, session: c.session.clone() })
+    let env = env.map(|(name, value)| (name.to_owned(), value.unwrap_or_default())).into();
+    let hooks = c.config.hooks(event).into_iter().filter(|hook| hook.is_for_queue(queue)).collect();
+    let (repeat, cfnconfig) = (c.only == Some(event.step()), steps::cfnconfig::variables(&c.config, queue));
+    Rc::new(steps::hooks::Hooks { event, hooks, repeat, env, cfnconfig, session: c.session.clone() })
 }
 
 pub fn attach(c: &Context, entry: &Entry) -> Built {
     let (storage, kms) = (c.config.storage().into(), Kms(c.session.clone()));
-    Rc::new(steps::attach::Attach { storage, ec2: c.ec2.clone(), kms, deadline: entry.timeout.0 })
+    let nfs = Some(c.nfs()).filter(|nfs| c.only.is_none() && nfs.can_enable_early());
+    Rc::new(steps::attach::Attach { storage, ec2: c.ec2.clone(), kms, deadline: entry.timeout.0, nfs })
 }
 
 pub fn raid(c: &Context, _: &Entry) -> Built {
@@ -144,7 +161,7 @@ pub fn scratch(c: &Context, _: &Entry) -> Built {
 }
 
 pub fn nfs(c: &Context, _: &Entry) -> Built {
-    Rc::new(steps::nfs::Nfs { published: c.config.published(), imds: c.imds() })
+    Rc::new(c.nfs())
 }
 
 pub fn munge(c: &Context, _: &Entry) -> Built {
@@ -158,13 +175,16 @@ pub fn gpu(_: &Context, entry: &Entry) -> Built {
 
 pub fn realmemory(c: &Context, _: &Entry) -> Built {
     Rc::new(steps::realmemory::RealMemory {
-        config: c.config.for_controller(),
+        config: Config { slurm: c.slurm_for_memory(), ..c.config.for_controller() },
         mount_points: c.mount_points(),
         ec2: c.ec2.clone(),
     })
 }
 
 pub fn report(c: &Context, _: &Entry) -> Built {
+    if c.config.coexist {
+        return Rc::new(steps::post_report::PostReport { slurm: c.slurm_for_memory(), imds: c.imds() });
+    }
     Rc::new(steps::report::ReportMemory { slurm: c.config.slurm.clone(), imds: c.imds() })
 }
 

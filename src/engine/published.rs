@@ -18,7 +18,7 @@ pub async fn read(name: &str) -> Result<Option<Config>> {
 
 /// The whole config for this node, or `None` while the head's part cannot be read.
 pub async fn complete(own: &Config, imds: &Imds) -> Result<Option<Config>> {
-    if own.node_type() == NodeType::Head {
+    if own.node_type() == NodeType::Head || own.coexist {
         return Ok(Some(own.clone()));
     }
     // An image made from a head has a cluster directory of its own under the mount point.

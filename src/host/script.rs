@@ -17,7 +17,7 @@ pub struct Script<'a> {
     pub path: Option<&'a Path>,
     pub content: Vec<u8>,
     pub args: &'a [String],
-    pub env: &'a [(&'static str, String)],
+    pub env: &'a [(String, String)],
 }
 
 impl Script<'_> {

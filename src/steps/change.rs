@@ -27,6 +27,8 @@ pub enum Change {
     Publish(&'static str, Vec<u8>),
     /// A public file of the cluster directory that is for pcboot to read, and so is not shown either.
     Record(&'static str, Vec<u8>),
+    /// Makes the file by which a node calls on its head.
+    Ring(PathBuf),
     /// `systemctl VERB UNIT`, with the unit's log if it fails.
     Service(&'static str, &'static str),
 }
@@ -60,6 +62,7 @@ impl Change {
             Self::Link { link, target } => blocking(move || files::link(&link, &target)).await,
             Self::Publish(name, content) => cluster::publish(name, content).await,
             Self::Record(name, content) => blocking(move || files::write(&cluster::path(name), &content, 0o644)).await,
+            Self::Ring(path) => cluster::notices::ring_at(path).await,
             Self::Service(verb, unit) => match systemd::systemctl([verb, unit]).run().await {
                 Ok(_) => Ok(()),
                 Err(inner) => Err(systemd::failure(unit, format!("{unit} would not {verb}.")).await.because(&inner)),
@@ -89,6 +92,7 @@ impl Action for Change {
             Self::Publish(name, _) | Self::Record(name, _) => {
                 Description::new(format!("{}: publish to the nodes", cluster::path(name).display()))
             }
+            Self::Ring(_) => Description::new("tell the head"),
             Self::Service(verb, unit) => Description::new(systemd::systemctl([verb, unit])),
         }
     }

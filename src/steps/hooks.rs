@@ -6,6 +6,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::cfnconfig::{self, Variables};
+use super::change::Change;
 use super::{Action, Description, Plan, Step};
 use crate::aws::{Session, download, s3};
 use crate::config::{Event, Hook, Script};
@@ -21,7 +23,8 @@ pub struct Hooks {
     /// The step was asked for by name, so hooks that have run are run again.
     pub repeat: bool,
     /// What the config tells scripts.
-    pub env: Vec<(&'static str, String)>,
+    pub env: Vec<(String, String)>,
+    pub cfnconfig: Option<Variables>,
     pub session: Session,
 }
 
@@ -31,9 +34,15 @@ pub struct Done {
     hooks: BTreeSet<String>,
 }
 
-pub struct RunHook {
-    hook: Hook,
-    key: String,
+pub struct Facts {
+    done: Done,
+    cfnconfig: Vec<Change>,
+}
+
+pub enum HookAction {
+    Change(Change),
+    /// With what the record knows it by.
+    Run(Hook, String),
 }
 
 impl Hooks {
@@ -41,8 +50,20 @@ impl Hooks {
         Ok(state::instance_file(&self.session.imds.identity().await?.instance_id, "hooks.json"))
     }
 
+    async fn done(&self) -> Result<Done> {
+        if self.hooks.is_empty() {
+            return Ok(Done::default());
+        }
+        Ok(state::load(&self.record().await?).await?.unwrap_or_default())
+    }
+
+    async fn cfn_variables(&self) -> Result<Option<Variables>> {
+        let Some(variables) = self.cfnconfig.clone() else { return Ok(None) };
+        cfnconfig::complete(variables, &self.session.imds).await.map(Some)
+    }
+
     async fn mark(&self, key: &str, is_done: bool) -> Result<()> {
-        let mut done = self.observe().await?;
+        let mut done = self.done().await?;
         let changed = if is_done { done.hooks.insert(key.into()) } else { done.hooks.remove(key) };
         if changed { state::save(&self.record().await?, &done).await } else { Ok(()) }
     }
@@ -73,43 +94,60 @@ impl Hooks {
 }
 
 impl Step for Hooks {
-    type Facts = Done;
-    type Action = RunHook;
+    type Facts = Facts;
+    type Action = HookAction;
 
     fn programs(&self) -> Vec<Program> {
         self.hooks.iter().map(|_| BASH).collect()
     }
 
-    async fn observe(&self) -> Result<Done> {
-        if self.hooks.is_empty() {
-            return Ok(Done::default());
-        }
-        Ok(state::load(&self.record().await?).await?.unwrap_or_default())
+    async fn observe(&self) -> Result<Facts> {
+        // Without hooks the two events run side by side, and only one may write the file.
+        let cfnconfig =
+            match self.cfn_variables().await?.filter(|_| self.event == Event::Start || !self.hooks.is_empty()) {
+                Some(variables) => cfnconfig::changes(&variables).await?,
+                None => Vec::new(),
+            };
+        Ok(Facts { done: self.done().await?, cfnconfig })
     }
 
-    fn plan(&self, done: Done) -> Result<Plan<RunHook>> {
+    fn plan(&self, Facts { done, cfnconfig }: Facts) -> Result<Plan<HookAction>> {
         // A hook is known by its script and arguments, not its place, so adding one does not repeat the others.
         let same = |a: &Hook, b: &Hook| a.script.to_string() == b.script.to_string() && a.args == b.args;
         let action = |(index, hook): (usize, &Hook)| {
             let repeats = self.hooks[..index].iter().filter(|earlier| same(earlier, hook)).count();
             let identity = serde_json::json!([self.event.step(), hook.script.to_string(), hook.args, repeats]);
-            RunHook { hook: hook.clone(), key: state::digest(identity.to_string()) }
+            let key = state::digest(identity.to_string());
+            (self.repeat || !done.hooks.contains(&key)).then(|| HookAction::Run(hook.clone(), key))
         };
         Ok(Plan::of(
-            self.hooks.iter().enumerate().map(action).filter(|run| self.repeat || !done.hooks.contains(&run.key)),
+            cfnconfig.into_iter().map(HookAction::Change).chain(self.hooks.iter().enumerate().filter_map(action)),
         ))
     }
 
-    async fn apply(&self, RunHook { hook, key }: &RunHook) -> Result<()> {
+    async fn apply(&self, action: &HookAction) -> Result<()> {
+        let (hook, key) = match action {
+            HookAction::Change(change) => return change.apply().await,
+            HookAction::Run(hook, key) => (hook, key),
+        };
         let (name, identity) = (&hook.script, self.session.imds.identity().await?);
         let mut env = self.env.clone();
-        env.extend([
-            ("PCBOOT_EVENT", self.event.step().into()),
-            ("PCBOOT_INSTANCE_ID", identity.instance_id.to_string()),
-            ("PCBOOT_INSTANCE_TYPE", identity.instance_type.clone()),
-            ("PCBOOT_REGION", identity.region.clone()),
-            (lock::HOLDER_VARIABLE, std::process::id().to_string()),
-        ]);
+        env.extend(
+            [
+                ("PCBOOT_EVENT", self.event.step().into()),
+                ("PCBOOT_INSTANCE_ID", identity.instance_id.to_string()),
+                ("PCBOOT_INSTANCE_TYPE", identity.instance_type.clone()),
+                ("PCBOOT_REGION", identity.region.clone()),
+                (lock::HOLDER_VARIABLE, std::process::id().to_string()),
+            ]
+            .map(|(name, value)| (name.to_owned(), value)),
+        );
+        env.extend(
+            self.cfn_variables()
+                .await?
+                .into_iter()
+                .flat_map(|all| all.into_iter().chain(cfnconfig::of_hook(self.event, hook))),
+        );
         let content = self.fetch(name).await?;
         self.mark(key, false).await?;
         let path = if let Script::Local(path) = name { Some(path.as_path()) } else { None };
@@ -128,13 +166,17 @@ impl Step for Hooks {
     }
 }
 
-impl Action for RunHook {
+impl Action for HookAction {
     fn describe(&self) -> Description {
-        let arguments = match self.hook.args.len() {
+        let hook = match self {
+            Self::Change(change) => return change.describe(),
+            Self::Run(hook, _) => hook,
+        };
+        let arguments = match hook.args.len() {
             0 => String::new(),
             1 => " with 1 argument".into(),
             count => format!(" with {count} arguments"),
         };
-        Description::new(format!("run {}{arguments}", self.hook.script))
+        Description::new(format!("run {}{arguments}", hook.script))
     }
 }

@@ -1,6 +1,7 @@
 //! The steps. Each observes the machine, plans with a pure function, and applies actions that are plain data.
 
 pub mod attach;
+pub mod cfnconfig;
 mod change;
 pub mod discover;
 pub mod gpu;
@@ -12,6 +13,7 @@ pub mod mount;
 pub mod munge;
 pub mod nfs;
 mod plan;
+pub mod post_report;
 pub mod raid;
 pub mod realmemory;
 pub mod report;
@@ -19,6 +21,7 @@ pub mod scratch;
 mod slurm_files;
 pub mod slurmctld;
 pub mod slurmd;
+mod watch;
 
 pub use plan::{Description, Lane, Plan, skipped};
 

@@ -27,6 +27,8 @@ pub struct Nfs {
 pub struct Facts {
     networks: Vec<IpNet>,
     file: Snapshot,
+    /// The paths that whatever else runs the cluster exports in /etc/exports.
+    theirs: Vec<String>,
     live_table: Snapshot,
     server: Managed,
     config: Snapshot,
@@ -36,14 +38,18 @@ pub struct Facts {
 
 pub enum NfsAction {
     Change(Change),
-    /// Starts or reloads the server, and checks that it serves these.
-    Serve(Change, Vec<Share>),
+    /// Starts or reloads the server, and checks that it serves these shares of ours, and these paths of others.
+    Serve(Change, Vec<Share>, Vec<String>),
 }
 wraps_change!(NfsAction);
 
 impl Nfs {
     fn exported(&self) -> impl Iterator<Item = &Storage> {
         self.published.storage().iter().filter(|entry| entry.export().is_some())
+    }
+
+    fn serves(&self) -> bool {
+        self.published.shares_cluster_directory() || self.exported().next().is_some()
     }
 
     /// The path of the volume that an entry's files are on, if they are not on the root disk.
@@ -60,7 +66,9 @@ impl Nfs {
         let share = |entry: &Storage| {
             let export = entry.export()?;
             let clients = export.clients.map_or_else(vpc, |clients| clients.iter().map(ToString::to_string).collect());
-            Some(Share::new(&entry.path, clients, export.read_only, export.root_squash, self.volume_under(entry)))
+            let share =
+                Share::new(&entry.path, clients, export.read_only, export.root_squash, self.volume_under(entry));
+            Some(export.options.iter().fold(share, |share, options| share.with_options(options)))
         };
         let mut shares: Vec<_> = match self.published.storage {
             Some(_) => self.exported().filter_map(share).collect(),
@@ -80,6 +88,41 @@ impl Nfs {
         }
         shares
     }
+
+    /// Has the server start at boot after the mounts, so that no client is told its handles are stale. It does not
+    /// require them, so that one missing volume does not take the other exports down.
+    fn install(&self, server: &Managed, theirs: &[String], has_shares: bool) -> Vec<Change> {
+        let ours = self.exported().filter(|entry| !theirs.contains(&entry.path.to_string()));
+        let mut mounts: BTreeSet<_> = ours.filter_map(|entry| self.volume_under(entry)).collect();
+        mounts.extend(self.published.state_dir.as_ref().map(|_| cluster::DIRECTORY));
+        let ordering = match self.published.storage {
+            Some(_) => {
+                systemd::section("Unit", mounts.iter().map(|path| format!("After={}", systemd::mount_unit(path))))
+            }
+            None => server.file.text().into(),
+        };
+        if has_shares { server.install(ordering) } else { Vec::from_iter(server.file.edit(ordering).map(Change::Edit)) }
+    }
+
+    /// Whether [`Self::enable_server`] has anything to go by before the volumes are there.
+    pub fn can_enable_early(&self) -> bool {
+        self.serves() && !self.published.coexist
+    }
+
+    /// The part of the step that needs no volume. Starting the server is not: until it had its exports, it would tell
+    /// an earlier head's clients that their handles are stale.
+    pub async fn enable_server(&self) -> Result<()> {
+        for change in self.install(&Managed::extended(distro::current().nfs_unit).await?, &[], true) {
+            change.apply().await?;
+        }
+        Ok(())
+    }
+}
+
+/// A path that the server does not serve as it should.
+fn amiss(live_table: &str, ours: &[Share], theirs: &[String]) -> Option<String> {
+    exports::out_of_date(live_table, ours)
+        .or_else(|| theirs.iter().find(|path| !exports::has(live_table, path)).cloned())
 }
 
 impl Step for Nfs {
@@ -87,13 +130,13 @@ impl Step for Nfs {
     type Action = NfsAction;
 
     fn programs(&self) -> Vec<Program> {
-        if self.published.shares_cluster_directory() { vec![EXPORTFS, SYSCTL, SYSTEMCTL] } else { Vec::new() }
+        if self.serves() { vec![EXPORTFS, SYSCTL, SYSTEMCTL] } else { Vec::new() }
     }
 
     async fn observe(&self) -> Result<Option<Facts>> {
         let (file, live_table) = tokio::try_join!(Snapshot::take(exports::PATH), Snapshot::take(exports::LIVE_TABLE))?;
         let never_used = file.content.is_none() && exports::out_of_date(&live_table.text(), &[]).is_none();
-        if !self.published.shares_cluster_directory() && (never_used || self.published.storage.is_none()) {
+        if !self.serves() && (never_used || self.published.storage.is_none()) {
             return Ok(None);
         }
         let (networks, server, config) = tokio::try_join!(
@@ -103,7 +146,10 @@ impl Step for Nfs {
         )?;
         let (sysctl, leases) =
             tokio::try_join!(Snapshot::take(SYSCTL_FILE), Snapshot::take("/proc/sys/fs/leases-enable"))?;
+        let system = Snapshot::take(exports::SYSTEM_PATH).await?;
+        let paths = self.exported().filter(|_| self.published.coexist).map(|entry| entry.path.to_string());
         Ok(Some(Facts {
+            theirs: paths.filter(|path| exports::has(&system.text(), path)).collect(),
             networks,
             file,
             live_table,
@@ -116,40 +162,32 @@ impl Step for Nfs {
 
     fn plan(&self, facts: Option<Facts>) -> Result<Plan<NfsAction>> {
         let mut plan = Plan::default();
-        let Some(Facts { networks, file, live_table, server, config, sysctl, delegates }) = facts else {
+        let Some(Facts { networks, file, theirs, live_table, server, config, sysctl, delegates }) = facts else {
             return Ok(plan);
         };
-        let shares = self.shares(&networks, &file);
-        // After the mounts, so that no client is told its handles are stale. Not requiring them, so that one missing
-        // volume does not take the other exports down.
-        let mut mounts: BTreeSet<_> = self.exported().filter_map(|entry| self.volume_under(entry)).collect();
-        mounts.extend(self.published.state_dir.as_ref().map(|_| cluster::DIRECTORY));
-        let ordering = match self.published.storage {
-            Some(_) => {
-                systemd::section("Unit", mounts.iter().map(|path| format!("After={}", systemd::mount_unit(path))))
-            }
-            None => server.file.text().into(),
-        };
-        let install = if shares.is_empty() {
-            Vec::from_iter(server.file.edit(ordering).map(Change::Edit))
-        } else {
-            server.install(ordering)
-        };
+        let mut shares = self.shares(&networks, &file);
+        shares.retain(|share| !theirs.contains(&share.path));
+        let install = self.install(&server, &theirs, !shares.is_empty());
         // Nodes vanish without warning. One that held a delegation would stall each write to that file for 90 s.
         let no_delegations = [
             sysctl.edit("fs.leases-enable = 0\n").map(Change::Edit),
             delegates.then(|| Change::Run(Command::new(SYSCTL).args(["-q", "-p", SYSCTL_FILE]))),
         ];
-        let no_delegations =
-            no_delegations.into_iter().flatten().filter(|_| !shares.is_empty()).map(NfsAction::Change).collect();
+        let no_delegations = no_delegations
+            .into_iter()
+            .flatten()
+            .filter(|_| self.published.shares_cluster_directory())
+            .map(NfsAction::Change)
+            .collect();
         let edit = file.edit(exports::render(&shares));
-        let stale = edit.is_some() || exports::out_of_date(&live_table.text(), &shares).is_some();
+        let stale = edit.is_some() || amiss(&live_table.text(), &shares, &theirs).is_some();
         // Never a restart: that would stall every client for the grace period.
         let serve = match server.unit.active {
             true => stale.then(|| Change::Run(Command::new(EXPORTFS).arg("-r"))),
-            false => Change::start(&server.unit).filter(|_| !shares.is_empty()),
+            false => Change::start(&server.unit).filter(|_| self.serves() || !shares.is_empty()),
         };
-        let serving = edit.map(NfsAction::from).into_iter().chain(serve.map(|how| NfsAction::Serve(how, shares)));
+        let serving =
+            edit.map(NfsAction::from).into_iter().chain(serve.map(|how| NfsAction::Serve(how, shares, theirs)));
         plan.together([
             serving.collect::<Vec<_>>(),
             no_delegations,
@@ -165,16 +203,16 @@ impl Step for Nfs {
     }
 
     async fn apply(&self, action: &NfsAction) -> Result<()> {
-        let (how, shares) = match action {
+        let (how, shares, theirs) = match action {
             NfsAction::Change(change) => return change.apply().await,
-            NfsAction::Serve(how, shares) => (how, shares),
+            NfsAction::Serve(how, shares, theirs) => (how, shares, theirs),
         };
         // exportfs fails for a fault in anyone's export, and the unit succeeds despite one in ours.
         let said = match how.apply().await {
             Err(failure) if failure.cause != Cause::CommandFailed => return Err(failure),
             other => other.err(),
         };
-        let Some(path) = exports::out_of_date(&Snapshot::take(exports::LIVE_TABLE).await?.text(), shares) else {
+        let Some(path) = amiss(&Snapshot::take(exports::LIVE_TABLE).await?.text(), shares, theirs) else {
             return Ok(());
         };
         let failure =
@@ -186,7 +224,7 @@ impl Step for Nfs {
 
 impl Action for NfsAction {
     fn describe(&self) -> Description {
-        let (Self::Change(change) | Self::Serve(change, _)) = self;
+        let (Self::Change(change) | Self::Serve(change, ..)) = self;
         change.describe()
     }
 }

@@ -139,9 +139,10 @@ impl Step for Scratch {
             Some(entry) => Some(self.store(entry).await),
             None => None,
         };
-        let has_disks = store
-            .as_ref()
-            .is_some_and(|store| store.as_ref().map_or(true, |s| s.disks.len() + s.passed_over.len() > 0));
+        // Where something else has them all, and has mounted them there, there is nothing to say.
+        let is_ours =
+            |store: &Store| !store.disks.is_empty() || !store.passed_over.is_empty() && store.place.mounted.is_none();
+        let has_disks = store.as_ref().is_some_and(|store| store.as_ref().map_or(true, is_ours));
         if !has_disks && config.content.is_none() {
             return Ok(None);
         }
@@ -156,6 +157,7 @@ impl Step for Scratch {
             plan.then(config.edit(""));
             return Ok(plan);
         };
+        let is_used = config.content.is_some() || !store.as_ref().is_ok_and(|store| store.disks.is_empty());
         let actions = store.and_then(|store| decide(entry, &store, &mut plan.warnings));
         let actions = plan.tolerate(entry, actions)?.unwrap_or_default();
         let alone = serde_json::json!(Config { storage: Some(vec![entry.clone()]), ..Config::default() });
@@ -166,7 +168,10 @@ impl Step for Scratch {
             systemd::call_pcboot(&format!("step scratch {CONFIG}"))
         );
         let install = config.edit(format!("{alone}\n")).map(Change::Edit).into_iter().chain(service.install(unit));
-        plan.together([Lane::for_entry(entry, actions), install.map(ScratchAction::Change).collect::<Vec<_>>().into()]);
+        plan.together([
+            Lane::for_entry(entry, actions),
+            install.filter(|_| is_used).map(ScratchAction::Change).collect::<Vec<_>>().into(),
+        ]);
         Ok(plan)
     }
 

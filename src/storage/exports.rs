@@ -7,6 +7,8 @@ use uuid::Uuid;
 use crate::host::mounts::{escape, unescape};
 
 pub const PATH: &str = "/etc/exports.d/pcboot.exports";
+/// The administrator's own.
+pub const SYSTEM_PATH: &str = "/etc/exports";
 /// What exportfs last gave the server.
 pub const LIVE_TABLE: &str = "/var/lib/nfs/etab";
 
@@ -29,6 +31,13 @@ impl Share {
             volume.map(|volume| if volume == path { "mountpoint".into() } else { format!("mountpoint={volume}") });
         let options = [access, "sync", root, scope].into_iter().map(str::to_owned).chain(guard).chain([fsid(path)]);
         Self { path: path.into(), clients, options: options.collect() }
+    }
+
+    /// With these options in place of pcboot's, but for the one that guards against an empty mount point.
+    pub fn with_options(mut self, options: &str) -> Self {
+        self.options.retain(|option| option.starts_with("mountpoint"));
+        self.options.extend(options.split(',').map(str::to_owned));
+        self
     }
 
     /// Gives clients' root an identity of its own, which no one on the server has.
@@ -64,6 +73,12 @@ pub fn shares(table: &str) -> Vec<Share> {
         Some(Share { path, clients, options: options.first()?.split(',').map(str::to_owned).collect() })
     };
     table.lines().filter_map(share).collect()
+}
+
+/// Whether an exports file or table has this path, however it spells it.
+pub fn has(table: &str, path: &str) -> bool {
+    let mut paths = table.lines().filter_map(|line| line.split_ascii_whitespace().next());
+    paths.any(|found| std::path::Path::new(&unescape(found.trim_matches('"'))) == std::path::Path::new(path))
 }
 
 /// Options by path and client.

@@ -36,6 +36,11 @@ impl Line {
         self.options.split(',').any(|option| option == MARK)
     }
 
+    /// The array that it mounts, if it goes by a number such as `/dev/md0`.
+    pub fn numbered_array(&self) -> Option<&str> {
+        self.source.strip_prefix("/dev/md")?.parse::<u32>().ok().map(|_| &*self.source)
+    }
+
     fn render(&self) -> String {
         let Self { source, path, kind, options } = self;
         format!("{} {} {kind} {} 0 0", escape(source), escape(path), escape(options))

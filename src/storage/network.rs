@@ -16,6 +16,7 @@ use crate::host::command::Command;
 use crate::host::mounts::{Mount, Mounts};
 use crate::host::programs::{MOUNT_EFS, MOUNT_LUSTRE, MOUNT_NFS, Program};
 use crate::host::retry::{self, Pace};
+use crate::ids::{address_in_name, domain};
 
 const NFS_PORT: u16 = 2049;
 const LUSTRE_PORT: u16 = 988;
@@ -63,7 +64,7 @@ impl NetworkMount {
                 (format!("{}:/", efs.id), "efs", format!("_netdev,noresvport,tls{iam}{access_point}"), None)
             }
             Remote::Efs(efs) => {
-                let host = format!("{}.efs.{region}.{}", efs.id, crate::aws::domain(region));
+                let host = format!("{}.efs.{region}.{}", efs.id, domain(region));
                 let options = "nfsvers=4.1,rsize=1048576,wsize=1048576,hard,timeo=600,retrans=2,noresvport,_netdev";
                 (format!("{host}:/"), "nfs4", options.into(), Some((host, NFS_PORT)))
             }
@@ -112,8 +113,20 @@ impl NetworkMount {
         match self.kind {
             "efs" => mount.kind.starts_with("nfs"),
             "lustre" => mount.kind == "lustre" && mount.source.rsplit(':').next() == self.source.rsplit(':').next(),
-            _ => mount.source == self.source,
+            _ => self.is_from(&mount.source),
         }
+    }
+
+    /// Whether a source is this one, however someone else has spelled it.
+    pub fn is_from(&self, source: &str) -> bool {
+        let plain = |source: &str| {
+            let (host, path) = source.split_once("]:").or(source.split_once(':')).unwrap_or((source, ""));
+            // An EFS goes by its id alone, or by a name that starts with it.
+            let host =
+                address_in_name(host).map_or(host.split(".efs.").next().unwrap_or(host).into(), |ip| ip.to_string());
+            (host, Path::new("/").join(path))
+        };
+        plain(source) == plain(&self.source)
     }
 
     /// Keeps trying while the server is out of reach, since it may be booting.

@@ -174,10 +174,12 @@ fn is_tar_header(start: &[u8]) -> bool {
 
 /// Root gives members to the owner of that name, or if there is none, of that number.
 #[derive(Default)]
-struct Owners(HashMap<(Vec<u8>, Vec<u8>), (Option<u32>, Option<u32>)>);
+struct Owners(HashMap<(Vec<u8>, Vec<u8>), UserAndGroup>);
+
+type UserAndGroup = (Option<u32>, Option<u32>);
 
 impl Owners {
-    fn of(&mut self, header: &tar::Header) -> (Option<u32>, Option<u32>) {
+    fn of(&mut self, header: &tar::Header) -> UserAndGroup {
         if !nix::unistd::geteuid().is_root() {
             return (None, None);
         }

@@ -103,7 +103,7 @@ struct Output {
 }
 
 impl Output {
-    fn write<'v>(&mut self, parts: &[Part], scopes: &mut Vec<&'v Value>) -> Result<(), String> {
+    fn write(&mut self, parts: &[Part], scopes: &mut Vec<&Value>) -> Result<(), String> {
         for part in parts {
             let steps_left = self.steps_left.checked_sub(1).filter(|_| self.text.len() <= MAX_BYTES);
             self.steps_left = steps_left.ok_or("it expands too far")?;

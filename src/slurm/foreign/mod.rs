@@ -30,6 +30,8 @@ pub struct Group {
     /// Each node's `NodeHostname`, where the line gives them.
     hosts: Vec<String>,
     pub tolerance: Tolerance,
+    /// The one that its features name.
+    pub instance_type: Option<InstanceType>,
     entry: usize,
     /// The administrator's value, and the entry that sets it.
     given: Option<(Mib, usize)>,
@@ -78,6 +80,7 @@ pub fn groups(conf: &Conf, version: Version, own: &Path) -> Result<Vec<Group>> {
         groups.push(Group {
             label: label.into(),
             hosts: expand(statement.get("nodehostname").unwrap_or_default())?,
+            instance_type: statement.get("feature").or(statement.get("features")).and_then(type_among),
             tolerance: version.tolerance(percent, cloud),
             entry,
             given,
@@ -86,6 +89,14 @@ pub fn groups(conf: &Conf, version: Version, own: &Path) -> Result<Vec<Group>> {
         });
     }
     Ok(groups)
+}
+
+/// Other features have dots too, such as `cuda12.4`.
+fn type_among(features: &str) -> Option<InstanceType> {
+    let is_size = |size: &str| {
+        ["nano", "micro", "small", "medium", "large"].iter().any(|end| size.ends_with(end)) || size.starts_with("metal")
+    };
+    features.split(',').find(|feature| feature.split_once('.').is_some_and(|(_, size)| is_size(size)))?.parse().ok()
 }
 
 impl Group {

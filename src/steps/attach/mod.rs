@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
+use super::nfs::Nfs;
 use super::{Action, Description, Lane, Plan, Step};
 use crate::aws::ec2::{Ec2, Instance, Volume};
 use crate::aws::imds::Identity;
@@ -29,6 +30,8 @@ pub struct Attach {
     pub ec2: Ec2,
     pub kms: Kms,
     pub deadline: Duration,
+    /// The `nfs` step, if this run has it and can do some of it early.
+    pub nfs: Option<Nfs>,
 }
 
 pub struct Facts {
@@ -47,6 +50,7 @@ pub enum AttachAction {
     Await(VolumeId),
     /// Uses the wait for EC2 to load what later steps would otherwise load one after another.
     LoadModules(Command),
+    EnableNfs,
 }
 
 pub struct Request {
@@ -177,6 +181,7 @@ impl Step for Attach {
         }
         if !lanes.is_empty() {
             lanes.extend(self.modules().map(|command| vec![AttachAction::LoadModules(command)].into()));
+            lanes.extend(self.nfs.as_ref().map(|_| vec![AttachAction::EnableNfs].into()));
         }
         plan.together(lanes);
         Ok(plan)
@@ -188,6 +193,11 @@ impl Step for Attach {
             AttachAction::LoadModules(command) => {
                 // Each loads by itself when it is first used, or is built in, so a failure here means nothing.
                 let _ = command.output().await;
+                Ok(())
+            }
+            AttachAction::EnableNfs => {
+                // If this fails, the `nfs` step tries again and says why.
+                let _ = self.nfs.as_ref().expect("planned from it").enable_server().await;
                 Ok(())
             }
             AttachAction::Await(id) => {
@@ -204,6 +214,7 @@ impl Action for AttachAction {
     fn describe(&self) -> Description {
         match self {
             Self::LoadModules(command) => Description::new(format!("meanwhile: {command}")),
+            Self::EnableNfs => Description::new("meanwhile: have the NFS server start at boot"),
             Self::Await(id) => Description::new(format!("{id}: wait for something else to attach it")),
             Self::Attach(request) => {
                 let Request { path, volume, points, under_way, taken, .. } = &**request;

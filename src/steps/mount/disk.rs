@@ -140,7 +140,10 @@ pub fn decide(
         let options = filesystem::options(kind, entry.options.as_deref());
         place.foreign_line.is_none().then(|| fstab::Line::disk(source, path, kind, &options))
     };
-    let Some(backing) = backing else {
+    // `raid` starts an array under the number that someone else's line has for it.
+    let awaits_number =
+        place.mounted.is_none() && matches!(&place.foreign_line, Some((line, None)) if line.numbered_array().is_some());
+    let Some(backing) = backing.filter(|backing| !(awaits_number && backing.array.is_some())) else {
         place.check_free()?;
         let line = line(
             format!("<{}>", if entry.volumes().len() > 1 { "array" } else { "volume" }),
@@ -155,8 +158,8 @@ pub fn decide(
     if !place.mounted.as_ref().is_some_and(|mount| filesystem.device.is_behind(mount)) {
         place.check_free()?;
         if let Some((line, device)) = &place.foreign_line {
-            let by_uuid = filesystem.uuid.as_ref().is_some_and(|uuid| line.source.contains(uuid));
-            if !by_uuid && *device != Some(filesystem.device.path().into()) {
+            let mut names = filesystem.uuid.as_deref().into_iter().chain(entry.volumes().iter().map(|id| &***id));
+            if !names.any(|name| line.source.contains(name)) && *device != Some(filesystem.device.path().into()) {
                 return Err(place.foreign_conflict(line));
             }
         }

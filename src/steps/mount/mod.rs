@@ -117,7 +117,7 @@ fn decide(
             let is_mounted = place.mounted.as_ref().is_some_and(|mounted| mount.is_behind(mounted));
             if !is_mounted {
                 place.check_free()?;
-                if let Some((line, _)) = place.foreign_line.as_ref().filter(|(line, _)| line.source != mount.source()) {
+                if let Some((line, _)) = place.foreign_line.as_ref().filter(|(line, _)| !mount.is_from(&line.source)) {
                     return Err(place.foreign_conflict(line));
                 }
             }

@@ -28,11 +28,19 @@ pub struct Spec {
     pub level: RaidLevel,
     /// What the user calls the members.
     pub names: Vec<String>,
+    /// Someone else's line in fstab needs it to be that very device.
+    pub is_mounted_by_number: bool,
 }
 
 impl Spec {
     pub fn new(path: &str, level: RaidLevel, names: impl IntoIterator<Item = String>) -> Self {
-        Self { path: path.into(), device: md::device_for(path), level, names: names.into_iter().collect() }
+        Self {
+            path: path.into(),
+            device: md::device_for(path),
+            level,
+            names: names.into_iter().collect(),
+            is_mounted_by_number: false,
+        }
     }
 }
 
@@ -109,6 +117,13 @@ pub enum ArrayAction {
         uuid: ArrayUuid,
         disks: Vec<Disk>,
     },
+    /// For an idle array that udev has started under another number.
+    Renumber {
+        spec: Spec,
+        uuid: ArrayUuid,
+        disks: Vec<Disk>,
+        array: Array,
+    },
     /// The array is whole, so the record of its making has no further use.
     Retire {
         spec: Spec,
@@ -159,7 +174,18 @@ fn adopt(spec: &Spec, found: &Found, superblock: &Superblock, warnings: &mut Vec
     let assemble = match found.arrays.iter().find(|array| array.running) {
         Some(array) => {
             warnings.extend(health(spec, array, &disks)?);
-            None
+            match (spec.is_mounted_by_number && array.device.path() != spec.device, array.device.user()) {
+                (true, None) => Some(ArrayAction::Renumber { spec: spec.clone(), uuid, disks, array: array.clone() }),
+                (true, Some(user)) => {
+                    warnings.push(format!(
+                        "/etc/fstab has {path} on {}, but the array is {}, and {user}.",
+                        spec.device,
+                        array.device.path()
+                    ));
+                    None
+                }
+                (false, _) => None,
+            }
         }
         None => Some(ArrayAction::Assemble { spec: spec.clone(), uuid, disks }),
     };
@@ -255,6 +281,13 @@ impl ArrayAction {
                 list(disks)
             ))
             .with([md::assemble(&spec.device, *uuid, &paths(disks))]),
+            Self::Renumber { spec, uuid, disks, array } => Description::new(format!(
+                "{}: stop {}, and start it again as {}",
+                spec.path,
+                array.device.path(),
+                spec.device
+            ))
+            .with([array.stop(), md::assemble(&spec.device, *uuid, &paths(disks))]),
             Self::Retire { spec, .. } => Description::new(format!("{}: record the array as made", spec.path)),
         }
     }
@@ -276,6 +309,13 @@ impl ArrayAction {
             }
             Self::Assemble { spec, uuid, disks } => {
                 let _pins = try_join_all(disks.iter().map(Disk::pin)).await?;
+                assemble(spec, *uuid, disks).await
+            }
+            Self::Renumber { spec, uuid, disks, array } => {
+                let _pins = try_join_all(disks.iter().map(Disk::pin)).await?;
+                // udev holds an array briefly after each event.
+                let stop = array.stop();
+                retry::persist(UDEV_RACE, || stop.run(), |_| true).await?;
                 assemble(spec, *uuid, disks).await
             }
             Self::Retire { intent_file, .. } => intent_file.retire().await,

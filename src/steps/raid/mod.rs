@@ -17,6 +17,7 @@ use crate::host::distro;
 use crate::host::files::Snapshot;
 use crate::host::programs::{BLKID, MDADM, Program, UDEVADM};
 use crate::storage::evidence::Provenance;
+use crate::storage::fstab::{self, Line};
 use crate::storage::inventory::Inventory;
 use crate::storage::md;
 
@@ -63,7 +64,11 @@ impl Step for Raid {
         }
         let inventory =
             if self.arrays().next().is_some() { Inventory::scan(&self.ec2).await? } else { Inventory::default() };
-        let observe = async |(entry, spec): (&Storage, Spec)| -> Result<_> {
+        let lines = fstab::lines(Snapshot::take(fstab::PATH).await?.bytes());
+        let observe = async |(entry, mut spec): (&Storage, Spec)| -> Result<_> {
+            if let Some(device) = lines.iter().find(|line| line.path == spec.path).and_then(Line::numbered_array) {
+                (spec.device, spec.is_mounted_by_number) = (device.into(), true);
+            }
             let disks: Option<Vec<_>> = entry.volumes().iter().map(|id| inventory.disk(id).cloned()).collect();
             let Some(disks) = disks else { return Ok((spec, None)) };
             Ok((spec, Some(Found::observe(disks, self.ec2.own_id().await?, Provenance::of(entry, &self.ec2)).await?)))
@@ -82,10 +87,12 @@ impl Step for Raid {
         for ((entry, _), (spec, found)) in self.arrays().zip(&arrays) {
             let decision = array::decide(spec, found.as_ref(), &mut plan.warnings);
             let Decision { uuid, actions } = plan.tolerate(entry, decision)?.unwrap_or_default();
+            let is_theirs_and_well = spec.is_mounted_by_number && actions.is_empty();
             lanes.push(Lane::for_entry(entry, actions.into_iter().map(|action| RaidAction::Array(Box::new(action)))));
             // An optional array that is not there keeps the lines that it had.
-            let uuid = uuid.or_else(|| md::recorded(conf.bytes(), &spec.device));
-            if uuid.is_none() && entry.optional {
+            let recorded = md::recorded(conf.bytes(), &spec.device);
+            let uuid = uuid.or(recorded);
+            if uuid.is_none() && entry.optional || is_theirs_and_well && recorded.is_none() {
                 continue;
             }
             let serials: Option<Vec<_>> = match found {
@@ -95,7 +102,11 @@ impl Step for Raid {
             let (for_mdadm, for_udev) =
                 uuid.map_or(("<uuid>".into(), "<uuid>".into()), |u| (u.to_string(), u.0.to_string()));
             conf_lines.push((spec.device.clone(), for_mdadm));
-            rule_lines.extend(serials.map(|serials| md::rule_against_copies(&for_udev, &serials)));
+            rule_lines.extend(
+                serials
+                    .filter(|_| !spec.is_mounted_by_number)
+                    .map(|serials| md::rule_against_copies(&for_udev, &serials)),
+            );
         }
         plan.together(lanes);
         let conf = conf.edit(md::conf_with(conf.bytes(), &conf_lines)).map(|edit| RaidAction::Conf(edit.into()));

@@ -1,9 +1,10 @@
 //! `realmemory` on a head: each group of nodes has a RealMemory that its nodes can meet, and Slurm is using it.
 
 mod activate;
+mod listen;
 mod queues;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 
 pub use self::activate::Activation;
@@ -19,6 +20,7 @@ use crate::host::files::Edit;
 use crate::host::mounts::Mounts;
 use crate::host::programs::{Program, SCONTROL, SLURMCTLD};
 use crate::host::short_host_name;
+use crate::ids::InstanceType;
 use crate::slurm::conf::{self, Conf};
 use crate::slurm::control::Version;
 use crate::slurm::foreign::{self, Group, Verdict};
@@ -48,9 +50,10 @@ pub struct Found {
     groups: Vec<Group>,
     queues: Option<Queues>,
     reports: Reports,
-    estimate: Option<Estimate>,
+    estimates: BTreeMap<InstanceType, Estimate>,
     running: Option<Running>,
-    applied: Option<Change>,
+    /// What makes later reports take effect.
+    listening: Vec<Change>,
 }
 
 pub enum MemoryAction {
@@ -59,6 +62,34 @@ pub enum MemoryAction {
     Activate(Activation),
 }
 wraps_change!(MemoryAction);
+
+/// The type that a group's estimate would be of.
+fn type_of<'a>(group: &'a Group, slurm: &'a Slurm) -> Option<&'a InstanceType> {
+    group.instance_type.as_ref().or(slurm.instance_type.as_ref())
+}
+
+impl RealMemory {
+    async fn estimates(
+        &self,
+        slurm: &Slurm,
+        groups: &[Group],
+        reports: &Reports,
+    ) -> Result<BTreeMap<InstanceType, Estimate>> {
+        let wanted =
+            groups.iter().filter_map(|group| type_of(group, slurm).filter(|name| group.needs_estimate(name, reports)));
+        let answers = BTreeSet::from_iter(wanted).into_iter().map(async |name| (name, self.ec2.hardware(name).await));
+        let mut estimates = BTreeMap::new();
+        for (name, answer) in futures_util::future::join_all(answers).await {
+            match answer {
+                Ok(hardware) => drop(estimates.insert(name.clone(), Estimate::new(name.clone(), hardware.memory))),
+                Err(failure) if slurm.instance_type.as_ref() == Some(name) => return Err(failure),
+                // A feature may only look like a type, and the role need not have been made for this.
+                Err(failure) => tracing::warn!("warning: there is no estimate for {name}: {}", failure.message),
+            }
+        }
+        Ok(estimates)
+    }
+}
 
 impl Step for RealMemory {
     type Facts = Facts;
@@ -94,14 +125,12 @@ impl Step for RealMemory {
         if let Some(own) = groups.iter().find_map(|group| group.node_on(&host)) {
             reports.0.insert(own.clone(), Ok(Report::measure(None).await?.0));
         }
-        let mut estimate = None;
-        if let Some(name) = &slurm.instance_type
-            && groups.iter().any(|group| group.needs_estimate(name, &reports))
-        {
-            estimate = Some(Estimate::new(name.clone(), self.ec2.hardware(name).await?.memory));
-        }
-        let applied = slurm_files::applied(&self.config, queues.is_some()).await?;
-        Ok(Facts::Found(Box::new(Found { conf, version, groups, queues, reports, estimate, running, applied })))
+        let estimates = self.estimates(slurm, &groups, &reports).await?;
+        let listening = match self.config.coexist {
+            true => listen::changes(&self.config, slurm).await?,
+            false => Vec::from_iter(slurm_files::applied(&self.config, queues.is_some()).await?),
+        };
+        Ok(Facts::Found(Box::new(Found { conf, version, groups, queues, reports, estimates, running, listening })))
     }
 
     fn plan(&self, facts: Facts) -> Result<Plan<MemoryAction>> {
@@ -110,7 +139,7 @@ impl Step for RealMemory {
             (Facts::Pending(path), _) => return Ok(Plan::of([MemoryAction::DecideOnceMounted(path)])),
             _ => return Ok(Plan::default()),
         };
-        let mut plan = Plan::of(found.applied.clone());
+        let mut plan = Plan::of(found.listening.clone());
         warn_of_unusable(slurm, &found, &mut plan.warnings);
         let (mut edits, mut settings) = decide_foreign(slurm, &found, &mut plan.warnings);
         let mut reshaped = false;
@@ -140,9 +169,10 @@ impl Step for RealMemory {
 }
 
 fn decide_foreign(slurm: &Slurm, found: &Found, warnings: &mut Vec<String>) -> (Vec<Edit>, Vec<Setting>) {
-    let Found { conf: Some(conf), groups, reports, estimate, .. } = found else { return Default::default() };
+    let Found { conf: Some(conf), groups, reports, estimates, .. } = found else { return Default::default() };
+    let estimate = |group| estimates.get(type_of(group, slurm)?);
     let verdicts: Vec<_> =
-        groups.iter().map(|group| (group, group.decide(reports, estimate.as_ref(), warnings))).collect();
+        groups.iter().map(|group| (group, group.decide(reports, estimate(group), warnings))).collect();
     let mut settings = Vec::new();
     for (group, verdict) in &verdicts {
         match group.value(verdict) {

@@ -2,16 +2,15 @@
 
 mod files;
 mod keeper;
-mod watch;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
 
 use self::files::Files;
 use self::keeper::Keeper;
-use self::watch::Watch;
 use super::change::{Change, Managed, wraps_change};
 use super::realmemory::Activation;
+use super::watch::Watch;
 use super::{Action, Description, Plan, Step, slurm_files};
 use crate::aws::imds::Imds;
 use crate::cluster::{self, hosts};
@@ -114,6 +113,8 @@ impl Step for Slurmctld {
         let Facts { files, daemon, .. } = &facts;
         let (changes, conf) = files.decide(self, slurm, &mut plan.warnings)?;
         let restart = daemon.unit.active && (facts.is_outdated || !changes.is_empty());
+        let apply = format!("step realmemory {}", cluster::path(cluster::APPLIED).display());
+        let watch_files = facts.watch.files(&cluster::path(cluster::DOORBELL), &["refresh", &apply]);
         let timer = slurm.fleet().next().map(|_| &facts.keeper.timer.unit);
         let keeper_files = if timer.is_some() { facts.keeper.files() } else { facts.keeper.withdraw() };
         if timer.is_none() && !keeper_files.is_empty() {
@@ -121,9 +122,9 @@ impl Step for Slurmctld {
                 "no queue has a `launch_template` now. `pcboot fleet stop` ends the instances that are left.".into(),
             );
         }
-        let has_new_units = !facts.watch.files().is_empty() || timer.is_some() && !keeper_files.is_empty();
+        let has_new_units = !watch_files.is_empty() || timer.is_some() && !keeper_files.is_empty();
         plan.together(
-            [changes, facts.watch.files(), keeper_files]
+            [changes, watch_files, keeper_files]
                 .map(|lane| lane.into_iter().map(ControllerAction::Change).collect::<Vec<_>>()),
         );
 

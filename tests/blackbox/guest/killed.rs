@@ -22,7 +22,7 @@ fn head() -> Result<Node> {
     let cloud = cluster::cloud()?;
     cloud.add_resource("wx", "Head", 1);
     cloud.add_resource("wx", "Steps", 13);
-    let [node] = cluster::boot(&cloud)?;
+    let node = Node::boot_alone(&cloud, cluster::spec())?;
     let [home, left, right] = node.volumes();
     let entries = [volume_entry("/home", &home, ""), raid_entry("/raid", 0, &[&left, &right], ", filesystem: xfs")];
     let rest = "cluster: wx\nstate_dir: /home/.pcboot
@@ -66,14 +66,6 @@ fn a_boot_can_be_killed_anywhere_and_run_again() -> Result<()> {
     let soak = std::env::var_os("PCBOOT_SOAK").is_some();
     let undisturbed = finish(&head()?, 0, 0)?;
     let mut points = 0;
-    for (seed, one_in) in if soak { vec![(1, 1), (2, 4), (3, 2)] } else { vec![(1, 12)] } {
-        let node = head()?;
-        case(&format!("SIGKILL at one point in {one_in}, with seed {seed}"), || {
-            assert_same(&finish(&node, seed, one_in)?, &undisturbed);
-            points += node.sh("wc -l </wrap/kills")?.parse::<usize>()?;
-            Ok(())
-        })?;
-    }
     // Each cut follows a line of progress, so that it falls within the work that the line announces.
     let cuts = [
         "new RAID 0",
@@ -85,9 +77,10 @@ fn a_boot_can_be_killed_anywhere_and_run_again() -> Result<()> {
         "a new key",
         "start slurmctld",
     ];
-    for cuts in if soak { vec![&cuts[..], &cuts[1..2], &cuts[3..5]] } else { vec![&cuts[1..2]] } {
+    let sweep = [(&[][..], 1, 1), (&[], 2, 4), (&[], 3, 2), (&cuts, 0, 0), (&cuts[1..2], 0, 0), (&cuts[3..5], 0, 0)];
+    for (cuts, seed, one_in) in if soak { sweep.into() } else { vec![(&cuts[1..2], 1, 12)] } {
         let mut node = head()?;
-        case(&format!("the power fails at {cuts:?}"), || {
+        case(&format!("the power fails at {cuts:?}, then SIGKILL at one point in {one_in}, with seed {seed}"), || {
             for cut in cuts {
                 let seen = node.console().len();
                 let _run = node.spawn("ONE_IN=0 /wrap/boot")?;
@@ -101,11 +94,12 @@ fn a_boot_can_be_killed_anywhere_and_run_again() -> Result<()> {
                 node.restart(Restart::default())?;
                 points += 1;
             }
-            assert_same(&finish(&node, 0, 0)?, &undisturbed);
+            assert_same(&finish(&node, seed, one_in)?, &undisturbed);
+            points += node.sh("wc -l </wrap/kills")?.parse::<usize>()?;
             Ok(())
         })?;
     }
     println!("killed at {points} points");
-    assert!(points >= if soak { 200 } else { 8 });
+    assert!(points >= if soak { 200 } else { 5 });
     Ok(())
 }

@@ -6,6 +6,7 @@ mod contents;
 mod faults;
 mod killed;
 mod memory;
+mod parallelcluster;
 mod scratch;
 mod storage;
 mod survival;

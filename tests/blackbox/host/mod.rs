@@ -8,6 +8,7 @@ mod executor;
 mod fleet;
 mod hooks;
 mod operator;
+mod parallelcluster;
 mod remote;
 mod secrets;
 mod signals;

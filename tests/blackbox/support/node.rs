@@ -28,8 +28,12 @@ impl DerefMut for Node {
 impl Node {
     /// A guest in a cloud of its own.
     pub fn boot(spec: InstanceSpec) -> Result<Self> {
-        let cloud = Cloud::start()?;
-        let mut node = Self::start(&cloud, cloud.add_instance(spec)?)?;
+        Self::boot_alone(&Cloud::start()?, spec)
+    }
+
+    /// It has two CPUs, since no other guest needs one.
+    pub fn boot_alone(cloud: &Cloud, spec: InstanceSpec) -> Result<Self> {
+        let mut node = Self::start(cloud, cloud.add_instance(InstanceSpec { cpus: 2, ..spec })?)?;
         node.wait_ready()?;
         Ok(node)
     }

@@ -16,7 +16,7 @@ const ENTER: &str = r#"
 set -e
 root=$1; shift
 for device in null urandom; do : >"$root/dev/$device"; mount --bind /dev/$device "$root/dev/$device"; done
-for directory in var/lib var/log var/tmp srv run sys/block proc/sys/fs etc dev; do mount --no-mtab --rbind "$root/$directory" /$directory; done
+for directory in var/lib var/log var/tmp srv opt run sys/block proc/sys/fs etc dev; do mount --no-mtab --rbind "$root/$directory" /$directory; done
 cd "$root"
 exec "$@"
 "#;
@@ -48,7 +48,7 @@ impl Sandbox {
         cloud.check_digests();
         let instance = cloud.add_instance(spec)?;
         let sandbox = Self { env: instance.env(), cloud, instance, lasting: RefCell::default(), root: TempDir::new()? };
-        for directory in ["var/lib", "var/log", "var/tmp", "srv", "run", "sys/block", "proc/sys/fs"] {
+        for directory in ["var/lib", "var/log", "var/tmp", "srv", "opt", "run", "sys/block", "proc/sys/fs"] {
             fs::create_dir_all(sandbox.path(directory))?;
         }
         for file in ["etc/passwd", "etc/group", "etc/ssl/certs/ca-certificates.crt"] {

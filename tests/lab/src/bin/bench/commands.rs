@@ -1,23 +1,26 @@
-//! The commands that need no guest, on small and large inputs. None of them changes the host.
+//! The commands that need no guest, on small and large inputs.
 
 use std::fs;
-use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use pcboot_lab::{Cloud, InstanceSpec};
+
+use crate::enclosure::timed;
 
 pub fn report(binary: &str) -> Result<()> {
-    let scratch = tempfile::tempdir()?;
-    let at = |name: &str| scratch.path().join(name).display().to_string();
-    let time = |name: &str, arguments: &[&str], exit: i32| -> Result<()> {
-        let [median] = super::medians(9, |_| {
-            let mut command = Command::new(binary);
-            command.args(arguments).env("AWS_EC2_METADATA_DISABLED", "true").env("PATH", at("bin"));
-            let start = Instant::now();
-            let status = command.stdout(Stdio::null()).stderr(Stdio::null()).status()?;
-            ensure!(status.code() == Some(exit), "{name}: {status}");
-            Ok(start.elapsed())
-        })?;
+    let instance = Cloud::start()?.add_instance(InstanceSpec::default())?;
+    let at = |name: &str| format!("/srv/{name}");
+    let time = |name: &str, arguments: &[&str]| -> Result<()> {
+        let run = |_| {
+            timed(
+                Command::new(binary)
+                    .args(arguments)
+                    .envs(instance.env())
+                    .env("PATH", at("bin") + ":/usr/sbin:/usr/bin"),
+            )
+        };
+        let [median] = super::medians(9, run)?;
         println!("{name:52} {:8.1} ms", median.as_secs_f64() * 1000.0);
         Ok(())
     };
@@ -25,10 +28,24 @@ pub fn report(binary: &str) -> Result<()> {
     for entries in [3, 10_000] {
         let lines = (0..entries).map(|n| format!("  - {{path: /data/{n}, volume: vol-{n:017x}}}\n"));
         fs::write(at("config"), format!("storage:\n{}", lines.collect::<String>()))?;
-        time(&format!("validate, {entries} entries"), &["validate", &at("config")], 0)?;
+        time(&format!("validate, {entries} entries"), &["validate", &at("config")])?;
+        time(&format!("iam-policy, {entries} entries"), &["iam-policy", &at("config")])?;
+        let lines = (0..entries).map(|n| {
+            format!(
+                "  - {{Name: v{n}, MountDir: /data/{n}, StorageType: Ebs, EbsSettings: {{VolumeId: vol-{n:017x}}}}}\n"
+            )
+        });
+        fs::write(
+            at("config"),
+            format!("HeadNode: {{}}\nScheduling: {{}}\nSharedStorage:\n{}", lines.collect::<String>()),
+        )?;
+        time(&format!("convert, {entries} entries"), &["convert", &at("config")])?;
     }
-    time("steps", &["steps"], 0)?;
-    time("devices", &["devices"], 0)?;
+    fs::write(at("config"), "cluster: wx")?;
+    time("step discover", &["step", "discover", &at("config")])?;
+    for command in ["steps", "devices", "status", "timeline", "schema", "completions bash"] {
+        time(command, &Vec::from_iter(command.split(' ')))?;
+    }
 
     // The host has no Slurm. Only its version is asked for, since no controller is listening.
     fs::create_dir(at("bin"))?;
@@ -43,7 +60,7 @@ pub fn report(binary: &str) -> Result<()> {
         (0..nodes)
             .try_for_each(|n| fs::write(at(&format!("reports/n{n}")), format!("RealMemory={}", 15_000 + n % 97)))?;
         let name = format!("step realmemory --dry-run, {nodes} lines and reports");
-        time(&name, &["step", "realmemory", "--dry-run", &at("config")], 0)?;
+        time(&name, &["step", "realmemory", "--dry-run", &at("config")])?;
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use pcboot_lab::{Cloud, Guest, InstanceSpec, InstanceType};
 
-use crate::head::timed;
+use crate::head::{calls, timed};
 
 const HEAD: &str = "cluster: wx
 storage: [{path: /a}, {path: /b}, {path: /c}]
@@ -21,7 +21,7 @@ pub fn report(binary: &str, rounds: usize) -> Result<()> {
     head.write("/etc/pcboot/config.yaml", HEAD)?;
     println!("head, with a queue and no volumes: {:.2} s (one run)", timed(&head, "pcboot run")?.as_secs_f64());
 
-    let mut number = 0;
+    let (mut number, mut details) = (0, String::new());
     let mut join = |by_script: bool| -> Result<Duration> {
         number += 1;
         let (instance, name, address) = (cloud.add_instance(spec.clone())?, format!("cpu-{number}"), &head_instance.ip);
@@ -35,12 +35,15 @@ pub fn report(binary: &str, rounds: usize) -> Result<()> {
         let script = format!("role={} timeout 60 bash /root/script {address} {name} {}", instance.role, instance.ip);
         let took = timed(&node, if by_script { &script } else { "pcboot run" })?;
         ensure!(head.sh(&format!("sinfo -h -n {name} -o %T"))? == "idle", "{name} is not idle");
+        if !by_script {
+            details = format!("  {}\n{}", calls(&cloud, &instance), node.sh("pcboot timeline")?);
+        }
         // Otherwise the controller would spend the next runs trying to reach it.
         head.sh(&format!("scontrol update NodeName={name} State=POWER_DOWN_FORCE Reason=done"))?;
         Ok(took)
     };
     println!("compute, the first of its type: {:.2} s (one run)", join(false)?.as_secs_f64());
     let [floor, ours] = super::medians(rounds, |turn| join(turn == 0))?.map(|time| time.as_secs_f64());
-    println!("compute, 3 mounts: {ours:.2} s, {:.2} times the floor's {floor:.2} s", ours / floor);
+    println!("compute, 3 mounts: {ours:.2} s, {:.2} times the floor's {floor:.2} s\n{details}", ours / floor);
     Ok(())
 }

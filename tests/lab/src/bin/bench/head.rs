@@ -1,9 +1,10 @@
 //! A head's storage, from start to final signal, each time in a fresh guest.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use pcboot_lab::{Cloud, Guest, InstanceSpec, VolumeSpec};
+use pcboot_lab::{Cloud, Guest, Instance, InstanceSpec, Volume, VolumeSpec};
 
 #[derive(Clone, Copy)]
 enum Contender {
@@ -20,17 +21,29 @@ pub fn timed(guest: &Guest, script: &str) -> Result<Duration> {
     Ok(start.elapsed())
 }
 
-/// Boots with one volume and a RAID 0 of `members`. Returns the time taken, and the guest.
-fn boot(binary: &str, contender: Contender, members: usize) -> Result<(Duration, Guest)> {
+pub fn volumes(cloud: &Cloud, count: usize) -> Result<Vec<Volume>> {
+    let volume = |_| cloud.add_volume(VolumeSpec { gib: 1024, throttle_mib_per_s: Some(125), ..Default::default() });
+    (0..count).map(volume).collect()
+}
+
+struct Booted {
+    took: Duration,
+    guest: Guest,
+    calls: String,
+}
+
+/// Boots with one volume and a RAID 0 of `members`.
+fn boot(binary: &str, contender: Contender, members: usize) -> Result<Booted> {
     let cloud = Cloud::start()?;
     cloud.set_attach_latency(Duration::from_secs(2));
     cloud.add_resource("wx", "Head", 1);
     let instance = cloud.add_instance(InstanceSpec::default())?;
-    let volume = |_| cloud.add_volume(VolumeSpec { gib: 1024, throttle_mib_per_s: Some(125), ..Default::default() });
-    let ids = (0..=members).map(|n| Ok(volume(n)?.id)).collect::<Result<Vec<_>>>()?;
+    let ids = Vec::from_iter(volumes(&cloud, 1 + members)?.into_iter().map(|volume| volume.id));
     let guest = Guest::boot(&instance, binary)?;
     let command = match contender {
         Contender::Pcboot => {
+            guest.write("/root/time", std::fs::read("/usr/bin/time")?)?;
+            guest.sh("chmod +x /root/time")?;
             let (shared, raid) = (&ids[0], ids[1..].join(", "));
             let storage = format!(
                 "[{{path: /shared, volume: {shared}}}, {{path: /raid, raid: {{level: 0, volumes: [{raid}]}}}}]"
@@ -39,7 +52,7 @@ fn boot(binary: &str, contender: Contender, members: usize) -> Result<(Duration,
                 "/etc/pcboot/config.yaml",
                 format!("storage: {storage}\nsignal: [{{stack: wx, resource: Head}}]"),
             )?;
-            "pcboot run".into()
+            "/root/time -f '%M KiB at the peak of its largest process' -o /run/peak pcboot run".into()
         }
         Contender::Script(text) => {
             guest.write("/root/script", format!("{}{text}", include_str!("aws.sh")))?;
@@ -50,31 +63,39 @@ fn boot(binary: &str, contender: Contender, members: usize) -> Result<(Duration,
     let took = timed(&guest, &command)?;
     ensure!(cloud.stack_status("wx") == "CREATE_COMPLETE", "no signal arrived");
     guest.sh("mountpoint /shared; mountpoint /raid; exportfs | grep -c ^/raid")?;
-    Ok((took, guest))
+    Ok(Booted { took, guest, calls: calls(&cloud, &instance) })
 }
 
-pub fn report(binary: &str, rounds: usize) -> Result<()> {
-    for members in [2, 5] {
-        let mut booted = None;
-        let [floor, first, second] = super::medians(rounds, |turn| match (turn, booted.take()) {
-            (0, _) => Ok(boot(binary, FLOOR, members)?.0),
-            (_, Some(guest)) => timed(&guest, "pcboot run"),
-            (_, None) => {
-                let (took, guest) = boot(binary, Contender::Pcboot, members)?;
-                booted = Some(guest);
-                Ok(took)
-            }
-        })?
-        .map(|time| time.as_secs_f64());
-        let (ratio, share) = (first / floor, second / first);
-        println!("head, 1 + {members} volumes: {first:.2} s, {ratio:.2} times the floor's {floor:.2} s");
-        println!("  a second run: {second:.2} s, {share:.2} of the first");
+/// The calls that an instance has made, by action.
+pub fn calls(cloud: &Cloud, instance: &Instance) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    for request in cloud.requests().into_iter().filter(|request| request.instance == instance.id) {
+        *counts.entry(if request.service == "imds" { "metadata".into() } else { request.action }).or_default() += 1;
     }
+    Vec::from_iter(counts.iter().map(|(action, count)| format!("{count} {action}"))).join(", ")
+}
+
+pub fn report(binary: &str, rounds: usize, members: usize) -> Result<()> {
+    let (mut booted, mut details) = (None, String::new());
+    let [floor, first, second] = super::medians(rounds, |turn| match (turn, booted.take()) {
+        (0, _) => Ok(boot(binary, FLOOR, members)?.took),
+        (_, Some(guest)) => timed(&guest, "pcboot run"),
+        (_, None) => {
+            let Booted { took, guest, calls } = boot(binary, Contender::Pcboot, members)?;
+            details = format!("  {calls}\n  {}", guest.sh("cat /run/peak; pcboot timeline")?);
+            booted = Some(guest);
+            Ok(took)
+        }
+    })?
+    .map(|time| time.as_secs_f64());
+    let (ratio, share) = (first / floor, second / first);
+    println!("head, 1 + {members} volumes: {first:.2} s, {ratio:.2} times the floor's {floor:.2} s");
+    println!("  a second run: {second:.2} s, {share:.2} of the first\n{details}");
     Ok(())
 }
 
 pub fn report_serial(binary: &str, rounds: usize) -> Result<()> {
-    let times = super::medians(rounds, |turn| Ok(boot(binary, [SERIAL, Contender::Pcboot][turn], 5)?.0))?;
+    let times = super::medians(rounds, |turn| Ok(boot(binary, [SERIAL, Contender::Pcboot][turn], 5)?.took))?;
     let [serial, ours] = times.map(|time| time.as_secs_f64());
     println!(
         "head, 1 + 5 volumes: {ours:.2} s, {:.1} times faster than the serial script's {serial:.2} s",

@@ -1,7 +1,10 @@
 //! `make bench`: times pcboot beside scripts that do the same work. `docs/performance.md` has the method.
 
+mod cfn;
 mod commands;
 mod compute;
+mod disks;
+mod enclosure;
 mod head;
 
 use std::time::Duration;
@@ -27,10 +30,18 @@ fn main() -> Result<()> {
     let parts: Vec<_> = arguments.collect();
     let wanted = |part: &str| parts.is_empty() || parts.iter().any(|name| name == part);
     if wanted("commands") {
-        commands::report(&binary)?;
+        enclosure::enclosed(&binary, "commands", || commands::report(&binary))?;
     }
-    if wanted("head") {
-        head::report(&binary, rounds)?;
+    if wanted("cfn") {
+        enclosure::enclosed(&binary, "cfn", || cfn::report(&binary))?;
+    }
+    for (part, members) in [("head-3", 2), ("head-6", 5), ("head-20", 19)] {
+        if wanted(part) {
+            head::report(&binary, rounds, members)?;
+        }
+    }
+    if wanted("disks") {
+        disks::report(&binary, rounds)?;
     }
     if wanted("compute") {
         compute::report(&binary, rounds)?;

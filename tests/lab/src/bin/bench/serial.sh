@@ -7,7 +7,8 @@ attach() {
     until device "$1"; do sleep 5; done
 }
 publish() {
-    mkfs.ext4 -qF "$1"
+    # EBS offers no discard. The lab's disks do, and throttle it as if it were a write.
+    mkfs.ext4 -qF -E nodiscard "$1"
     mkdir -p "$2"
     mount "$1" "$2"
     chmod 1777 "$2"

@@ -1,6 +1,7 @@
 //! The units by which the head acts on its nodes' reports, with no daemon of pcboot's.
 
-use crate::cluster;
+use std::path::Path;
+
 use crate::failure::Result;
 use crate::host::files::Snapshot;
 use crate::host::systemd::{self, Unit};
@@ -24,18 +25,26 @@ impl Watch {
 
     /// The doorbell is a level and not an edge, so a ring during the service starts it again. The pause lets nodes
     /// that boot together share one pass.
-    pub fn files(&self) -> Vec<Change> {
-        let (doorbell, config) = (cluster::path(cluster::DOORBELL), cluster::path(cluster::APPLIED));
-        let (doorbell, description) = (doorbell.display(), "Description=Act on what Slurm's nodes report");
+    /// Of pcboot's `commands`, only the last one's failure counts.
+    pub fn files(&self, doorbell: &Path, commands: &[&str]) -> Vec<Change> {
+        let (quoted, doorbell) =
+            (systemd::quote(doorbell.display()), doorbell.display().to_string().replace('%', "%%"));
+        let description = "Description=Act on what Slurm's nodes report";
+        let line = |(index, command): (usize, &&str)| {
+            format!(
+                "ExecStart={}{}\n",
+                if index + 1 < commands.len() { "-" } else { "" },
+                systemd::call_pcboot(command)
+            )
+        };
         let path = format!(
             "[Unit]\n{description}\nDefaultDependencies=no\nAfter=basic.target\nConflicts=shutdown.target\nBefore=shutdown.target\n\
              [Path]\nDirectoryNotEmpty={doorbell}\n[Install]\nWantedBy=multi-user.target\n"
         );
         let service = format!(
             "[Unit]\n{description}\nAfter=slurmctld.service\n[Service]\nType=oneshot\nStartLimitInterval=0\nExecStart=/bin/sleep 1\n\
-             ExecStart=/usr/bin/find {doorbell} -mindepth 1 -delete\nExecStart=-{}\nExecStart={}\n",
-            systemd::call_pcboot("refresh"),
-            systemd::call_pcboot(&format!("step realmemory {}", config.display()))
+             ExecStart=/usr/bin/find {quoted} -mindepth 1 -delete\n{}",
+            String::from_iter(commands.iter().enumerate().map(line))
         );
         [self.service.edit(service), self.path.file.edit(path)].into_iter().flatten().map(Change::Edit).collect()
     }
