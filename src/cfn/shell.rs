@@ -33,15 +33,16 @@ pub async fn run(title: &str, mut command: Command) -> Result<Ended> {
     tracing::info!(target: COMMANDS, "{}", "=".repeat(60));
     tracing::info!(target: COMMANDS, "{title}");
     let log = |line: &str| tracing::info!(target: COMMANDS, "\t{line}");
-    let mut transcript =
-        Transcript::attach(&mut command, Secrets::new([]), log).while_trying("write in", "/var/tmp")?;
     let program = command.as_std().get_program().to_owned();
+    let transcript = Transcript::attach(&mut command, Secrets::new([]), log).while_trying("start", &program)?;
     let mut child = command.spawn().while_trying("start", &program)?;
-    let status = transcript.follow(child.wait()).await.while_trying("wait for", &program)?;
+    drop(command);
+    let (status, tail) = transcript.follow(child.wait()).await.while_trying("hear", &program)?;
+    let status = status.while_trying("wait for", &program)?;
     match status.code() {
         Some(0) => tracing::info!(target: COMMANDS, "Completed successfully."),
         Some(code) => tracing::error!(target: COMMANDS, "Exited with error code {code}"),
         None => tracing::error!(target: COMMANDS, "Ended with {status}"),
     }
-    Ok(Ended { status, tail: transcript.tail })
+    Ok(Ended { status, tail })
 }

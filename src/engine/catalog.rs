@@ -132,8 +132,10 @@ fn hooks(c: &Context, event: Event) -> Built {
     ];
     let env = env.map(|(name, value)| (name.to_owned(), value.unwrap_or_default())).into();
     let hooks = c.config.hooks(event).into_iter().filter(|hook| hook.is_for_queue(queue)).collect();
-    let (repeat, cfnconfig) = (c.only == Some(event.step()), steps::cfnconfig::variables(&c.config, queue));
-    Rc::new(steps::hooks::Hooks { event, hooks, repeat, env, cfnconfig, session: c.session.clone() })
+    let (repeat, cfnconfig) = (c.only == Some(event.step()), steps::cfnconfig::variables(&c.config, slurm, queue));
+    let shares_home = c.config.storage().iter().any(|entry| **entry.path == *"/home" && entry.export().is_some());
+    let needs_home = shares_home && cfnconfig.is_some() && event == Event::Start;
+    Rc::new(steps::hooks::Hooks { event, hooks, repeat, env, cfnconfig, needs_home, session: c.session.clone() })
 }
 
 pub fn attach(c: &Context, entry: &Entry) -> Built {
@@ -169,8 +171,8 @@ pub fn munge(c: &Context, _: &Entry) -> Built {
     Rc::new(steps::munge::Munge { slurm, cluster, node_type: c.config.node_type(), kms: Kms(c.session.clone()) })
 }
 
-pub fn gpu(_: &Context, entry: &Entry) -> Built {
-    Rc::new(steps::gpu::Gpu::new(entry.timeout.0))
+pub fn gpu(c: &Context, entry: &Entry) -> Built {
+    Rc::new(steps::gpu::Gpu::new(entry.timeout.0, !c.config.coexist))
 }
 
 pub fn realmemory(c: &Context, _: &Entry) -> Built {

@@ -21,12 +21,13 @@ const MEMORY: &str = "memory-lock";
 /// Set for hooks, so that one which calls pcboot does not wait for the run that is waiting for it.
 pub const HOLDER_VARIABLE: &str = "PCBOOT_RUN_PID";
 
-static INHERITED: OnceLock<RawFd> = OnceLock::new();
-
 /// The descriptor by which children hold the lock. If pcboot is killed, the next run so waits for the mkfs that it
 /// left running.
-pub fn inherited() -> Option<RawFd> {
-    INHERITED.get().copied()
+static INHERITED: OnceLock<RawFd> = OnceLock::new();
+
+/// A redirection for bash, by which a command that may outlive the run does not hold its lock.
+pub fn closing() -> String {
+    INHERITED.get().map(|descriptor| format!(" {descriptor}>&-")).unwrap_or_default()
 }
 
 #[derive(Default)]

@@ -22,7 +22,7 @@ pub struct Script<'a> {
 
 impl Script<'_> {
     /// Runs it for at most `limit`. No status means that it was killed at the limit.
-    pub async fn run(self, limit: Duration) -> Result<(Option<ExitStatus>, Transcript)> {
+    pub async fn run(self, limit: Duration) -> Result<(Option<ExitStatus>, String)> {
         let is_binary = self.content.starts_with(b"\x7fELF");
         let clean = if is_binary { self.content.clone() } else { unix_text(&self.content) };
         let first_line =
@@ -41,7 +41,7 @@ impl Script<'_> {
             interpreter.split_once([' ', '\t']).map_or((interpreter, None), |(p, o)| (p, Some(o.trim())));
         let program = if is_binary { &path } else { Path::new(program) };
         // A shell holds the run's lock in the script's place, so that a daemon which the script leaves cannot keep it.
-        let closing = lock::inherited().map(|descriptor| format!(" {descriptor}>&-")).unwrap_or_default();
+        let closing = lock::closing();
         let mut command = tokio::process::Command::new(BASH.find()?);
         command.args(["-c", &format!("\"$@\"{closing}; exit"), "pcboot"]).arg(program);
         if !is_binary {
@@ -49,12 +49,14 @@ impl Script<'_> {
         }
         command.args(self.args).envs(self.env.iter().cloned()).current_dir("/");
         let secrets = Secrets::new(self.args.iter().map(String::as_str));
-        let mut transcript = Transcript::attach(&mut command, secrets, |line| tracing::debug!("| {line}"))
-            .while_trying("write in", "/var/tmp")?;
+        let transcript = Transcript::attach(&mut command, secrets, |line| tracing::debug!("| {line}"))
+            .while_trying("start", program)?;
         let group = Group::spawn(&mut command).while_trying("start", program)?;
+        drop(command);
         // At the limit the group is dropped, and so killed.
-        let status = transcript.follow(async { tokio::time::timeout(limit, group.wait()).await.ok() }).await;
-        Ok((status.transpose().while_trying("wait for", program)?, transcript))
+        let end = async { tokio::time::timeout(limit, group.wait()).await.ok() };
+        let (status, tail) = transcript.follow(end).await.while_trying("hear", program)?;
+        Ok((status.transpose().while_trying("wait for", program)?, tail))
     }
 }
 

@@ -1,63 +1,72 @@
 //! Following what a user's command prints.
 
-use std::fs::File;
-use std::io::{self, Read, Seek};
-use std::time::Duration;
+use std::io;
+use std::process::Stdio;
+
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe::{self, Receiver};
+use tokio::process::Command;
 
 use super::command::tail;
+use super::lock;
 use crate::config::Secrets;
 
+/// The most that a pipe holds, and the longest line that is logged whole.
 const CHUNK: usize = 1 << 20;
 
-/// It goes to a nameless file rather than a pipe, so that a daemon which the command starts neither holds pcboot up
-/// nor dies when pcboot ends.
 pub struct Transcript {
-    reader: File,
+    pipe: Receiver,
     /// Read, and not yet logged.
     pending: Vec<u8>,
     secrets: Secrets,
     log: fn(&str),
-    pub tail: String,
+    tail: String,
 }
 
 impl Transcript {
     /// Takes the command's stdout and stderr. `log` gets each line, without the secrets.
-    pub fn attach(command: &mut tokio::process::Command, secrets: Secrets, log: fn(&str)) -> io::Result<Self> {
-        // Not /tmp, which may be memory.
-        let file = tempfile::Builder::new().prefix(".pcboot-output.").append(true).tempfile_in("/var/tmp")?;
-        let (reader, writer) = (File::open(file.path())?, file.into_file());
+    /// Drop the command once it has started: it holds the pipe open.
+    pub fn attach(command: &mut Command, secrets: Secrets, log: fn(&str)) -> io::Result<Self> {
+        let (writer, pipe) = pipe::pipe()?;
+        let writer = writer.into_blocking_fd()?;
         command.stdout(writer.try_clone()?).stderr(writer);
-        Ok(Self { reader, pending: Vec::new(), secrets, log, tail: String::new() })
+        Ok(Self { pipe, pending: Vec::new(), secrets, log, tail: String::new() })
     }
 
-    /// Logs the output as it comes, until `end` is over.
-    pub async fn follow<T>(&mut self, end: impl Future<Output = T>) -> T {
-        let mut end = std::pin::pin!(end);
+    /// Logs the output as it comes, until `end` is over. Returns that, and the last lines.
+    pub async fn follow<T>(mut self, end: impl Future<Output = T>) -> io::Result<(T, String)> {
+        let (mut end, mut buffer, mut is_open) = (std::pin::pin!(end), vec![0; CHUNK], true);
         let result = loop {
-            match tokio::time::timeout(Duration::from_millis(200), &mut end).await {
-                Ok(result) => break result,
-                Err(_) => self.catch_up(),
-            };
+            tokio::select! {
+                result = &mut end => break result,
+                count = self.pipe.read(&mut buffer), if is_open => {
+                    let count = count?;
+                    is_open = count > 0;
+                    self.take(&buffer[..count]);
+                }
+            }
         };
-        while self.catch_up() {}
-        self.pending.push(b'\n');
-        self.catch_up();
-        result
+        let count = nix::unistd::read(&self.pipe, &mut buffer).unwrap_or(0);
+        self.take(&buffer[..count]);
+        self.take(b"\n");
+        if nix::unistd::read(&self.pipe, &mut buffer) != Ok(0) {
+            // The command left a daemon, which must neither hold pcboot up nor die of a closed pipe when pcboot ends.
+            let mut drain = Command::new("bash");
+            drain.args(["-c", &format!("cat <&0{} &", lock::closing())]).current_dir("/").process_group(0);
+            drain.stdin(self.pipe.into_blocking_fd()?).stdout(Stdio::null()).stderr(Stdio::null()).status().await?;
+        }
+        Ok((result, self.tail))
     }
 
-    /// Logs whole lines. Returns whether there may be more.
-    fn catch_up(&mut self) -> bool {
-        // `echo >/dev/stderr` empties the file.
-        if self.reader.metadata().map(|file| file.len()).ok() < self.reader.stream_position().ok() {
-            let _ = self.reader.rewind();
-        }
-        let count = (&self.reader).take(CHUNK as u64).read_to_end(&mut self.pending).unwrap_or(0);
-        let whole = self.pending.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
+    /// Logs whole lines.
+    fn take(&mut self, bytes: &[u8]) {
+        let known = self.pending.len();
+        self.pending.extend(bytes);
+        let whole = bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| known + last + 1);
         let end = if self.pending.len() - whole >= CHUNK { self.pending.len() } else { whole };
         let text = String::from_utf8_lossy(&self.pending.drain(..end).collect::<Vec<_>>()).into_owned();
         let text = self.secrets.hide(&text);
         text.lines().filter(|line| !line.is_empty()).for_each(self.log);
         self.tail = tail(&format!("{}\n{text}", self.tail));
-        count == CHUNK
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::change::Change;
 use crate::aws::imds::Imds;
-use crate::config::{Config, Event, Hook, Source};
+use crate::config::{Config, Event, Hook, Slurm, Source};
 use crate::failure::{Result, list};
 use crate::host::files::Snapshot;
 use crate::ids::NodeType;
@@ -20,7 +20,7 @@ fn quote(text: &str) -> String {
 }
 
 /// Those that follow from the config, if it asks for them.
-pub fn variables(config: &Config, queue: Option<&str>) -> Option<Variables> {
+pub fn variables(config: &Config, slurm: Option<&Slurm>, queue: Option<&str>) -> Option<Variables> {
     let (settings, node_type) = (config.cfnconfig.as_ref()?, config.node_type());
     let named = |v2: &'static str, v3: &'static str| if settings.version == 2 { v2 } else { v3 };
     let volumes = || config.storage().iter().filter(|entry| matches!(entry.source(), Source::Volume(_)));
@@ -34,6 +34,13 @@ pub fn variables(config: &Config, queue: Option<&str>) -> Option<Variables> {
         NodeType::Compute => "ComputeFleet",
         NodeType::Login => "LoginNode",
     };
+    // One of ParallelCluster's queues with several compute resources has become a partition over `QUEUE-RESOURCE`.
+    let queue = queue.map(|queue| {
+        let is_origin = |name: &&str| queue.strip_prefix(name).is_some_and(|rest| rest.starts_with('-'));
+        let partitions = slurm.into_iter().flat_map(Slurm::partitions);
+        let holding = partitions.filter(|partition| partition.queues.iter().any(|member| **member == *queue));
+        holding.map(|partition| &*partition.name).find(is_origin).unwrap_or(queue)
+    });
     let all = [
         ("stack_name", config.cluster.as_deref().map(str::to_owned)),
         ("cfn_node_type", Some(role.into())),

@@ -21,6 +21,8 @@ pub struct Gpu {
     /// When to stop waiting, so that there is time left to find out why.
     give_up: std::cell::OnceCell<Instant>,
     deadline: Duration,
+    /// Not where something else runs the cluster.
+    is_ours: bool,
 }
 
 pub struct Facts {
@@ -58,8 +60,8 @@ fn devices() -> Result<(usize, usize)> {
 }
 
 impl Gpu {
-    pub fn new(deadline: Duration) -> Self {
-        Self { give_up: std::cell::OnceCell::new(), deadline }
+    pub fn new(deadline: Duration, is_ours: bool) -> Self {
+        Self { give_up: std::cell::OnceCell::new(), deadline, is_ours }
     }
 }
 
@@ -74,7 +76,7 @@ impl Step for Gpu {
     async fn observe(&self) -> Result<Option<Facts>> {
         self.give_up.get_or_init(|| Instant::now() + self.deadline - (self.deadline / 3).min(Duration::from_secs(10)));
         let (gpus, switches) = blocking(devices).await?;
-        if gpus == 0 {
+        if gpus == 0 || !self.is_ours {
             return Ok(None);
         }
         let loaded = attribute("/sys/module/nvidia/version");

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -12,8 +12,10 @@ use super::{Action, Description, Plan, Step};
 use crate::aws::{Session, download, s3};
 use crate::config::{Event, Hook, Script};
 use crate::failure::{Cause, Failure, IoContext, Result};
+use crate::host::mounts::Mounts;
 use crate::host::programs::{BASH, Program};
 use crate::host::{activity, blocking, lock, script, state};
+use crate::storage::network::NetworkMount;
 
 const MAX_BYTES: usize = 64 << 20;
 
@@ -25,6 +27,8 @@ pub struct Hooks {
     /// What the config tells scripts.
     pub env: Vec<(String, String)>,
     pub cfnconfig: Option<Variables>,
+    /// Under ParallelCluster, even the first scripts of a node see the head's /home.
+    pub needs_home: bool,
     pub session: Session,
 }
 
@@ -37,10 +41,12 @@ pub struct Done {
 pub struct Facts {
     done: Done,
     cfnconfig: Vec<Change>,
+    home: Option<NetworkMount>,
 }
 
 pub enum HookAction {
     Change(Change),
+    Mount(NetworkMount),
     /// With what the record knows it by.
     Run(Hook, String),
 }
@@ -108,10 +114,16 @@ impl Step for Hooks {
                 Some(variables) => cfnconfig::changes(&variables).await?,
                 None => Vec::new(),
             };
-        Ok(Facts { done: self.done().await?, cfnconfig })
+        let mut home = None;
+        if self.needs_home && !self.hooks.is_empty() {
+            let mounts = Mounts::read().await?;
+            let head = crate::cluster::mounted_from(&mounts).filter(|_| mounts.at(Path::new("/home")).is_none());
+            home = head.map(|head| NetworkMount::from_head(head, "/home"));
+        }
+        Ok(Facts { done: self.done().await?, cfnconfig, home })
     }
 
-    fn plan(&self, Facts { done, cfnconfig }: Facts) -> Result<Plan<HookAction>> {
+    fn plan(&self, Facts { done, cfnconfig, home }: Facts) -> Result<Plan<HookAction>> {
         // A hook is known by its script and arguments, not its place, so adding one does not repeat the others.
         let same = |a: &Hook, b: &Hook| a.script.to_string() == b.script.to_string() && a.args == b.args;
         let action = |(index, hook): (usize, &Hook)| {
@@ -121,13 +133,18 @@ impl Step for Hooks {
             (self.repeat || !done.hooks.contains(&key)).then(|| HookAction::Run(hook.clone(), key))
         };
         Ok(Plan::of(
-            cfnconfig.into_iter().map(HookAction::Change).chain(self.hooks.iter().enumerate().filter_map(action)),
+            cfnconfig
+                .into_iter()
+                .map(HookAction::Change)
+                .chain(home.map(HookAction::Mount))
+                .chain(self.hooks.iter().enumerate().filter_map(action)),
         ))
     }
 
     async fn apply(&self, action: &HookAction) -> Result<()> {
         let (hook, key) = match action {
             HookAction::Change(change) => return change.apply().await,
+            HookAction::Mount(mount) => return mount.mount().await,
             HookAction::Run(hook, key) => (hook, key),
         };
         let (name, identity) = (&hook.script, self.session.imds.identity().await?);
@@ -152,7 +169,7 @@ impl Step for Hooks {
         self.mark(key, false).await?;
         let path = if let Script::Local(path) = name { Some(path.as_path()) } else { None };
         let _wait = activity::wait_for(name);
-        let (status, transcript) =
+        let (status, tail) =
             script::Script { path, content, args: &hook.args, env: &env }.run(hook.timeout().0).await?;
         let failure = match status {
             Some(status) if status.success() => return self.mark(key, true).await,
@@ -162,7 +179,7 @@ impl Step for Hooks {
                 format!("{name} was still running at its `timeout` of {}.", hook.timeout()),
             ),
         };
-        Err(failure.detail(transcript.tail).fix("its whole output is in /var/log/pcboot.log. Mend it, then run again."))
+        Err(failure.detail(tail).fix("its whole output is in /var/log/pcboot.log. Mend it, then run again."))
     }
 }
 
@@ -170,6 +187,7 @@ impl Action for HookAction {
     fn describe(&self) -> Description {
         let hook = match self {
             Self::Change(change) => return change.describe(),
+            Self::Mount(mount) => return mount.describe(),
             Self::Run(hook, _) => hook,
         };
         let arguments = match hook.args.len() {

@@ -108,12 +108,12 @@ impl NetworkMount {
         )
     }
 
-    /// efs-utils shows its local tunnel as the source, and Lustre an address in place of the name.
+    /// efs-utils shows its local proxy as the source, even without TLS, and Lustre an address in place of the name.
     pub fn is_behind(&self, mount: &Mount) -> bool {
         match self.kind {
             "efs" => mount.kind.starts_with("nfs"),
             "lustre" => mount.kind == "lustre" && mount.source.rsplit(':').next() == self.source.rsplit(':').next(),
-            _ => self.is_from(&mount.source),
+            _ => self.is_from(&mount.source) || self.source.contains(".efs.") && mount.source == "127.0.0.1:/",
         }
     }
 
@@ -202,4 +202,18 @@ async fn reach(server: SocketAddr, path: &str) -> Result<IpAddr> {
                 .fix(format!("check the address, and allow TCP port {port} from this node in its security group."))
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_efs_is_behind_the_local_proxy() {
+        let proxy =
+            Mount { path: "/efs".into(), device: "0:50".into(), kind: "nfs4".into(), source: "127.0.0.1:/".into() };
+        let efs = serde_json::from_str(r#"{"id": "fs-0123abcd"}"#).unwrap();
+        assert!(NetworkMount::from_remote(Remote::Efs(&efs), "/efs", "eu-west-1").is_behind(&proxy));
+        assert!(!NetworkMount::from_head([10, 0, 0, 1].into(), "/efs").is_behind(&proxy));
+    }
 }

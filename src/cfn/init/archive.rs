@@ -155,10 +155,9 @@ impl<'a> Target<'a> {
         for index in 0..archive.len() {
             let mut member = archive.by_index(index)?;
             let name = PathBuf::from(&*member.name()?);
-            let access = Access {
-                mode: member.unix_mode().map(|mode| mode & 0o7777).filter(|mode| *mode != 0),
-                ..Access::default()
-            };
+            // A zip from Windows has no modes, and the library would make up ones that let the group write.
+            let mode = member.unix_mode().filter(|_| member.system() != zip::System::Dos);
+            let access = Access { mode: mode.map(|mode| mode & 0o7777).filter(|mode| *mode != 0), ..Access::default() };
             if member.is_dir() { self.directory(&name, access)? } else { self.file(&name, &mut member, access)? }
         }
         Ok(())

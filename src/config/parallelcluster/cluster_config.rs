@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::settings::Settings;
-use super::{Conversion, directory, pruned};
+use super::{Conversion, HOME_FILES, directory, pruned};
 use crate::config::{LaunchTemplateId, SettingName};
 
 type Result<T> = std::result::Result<T, String>;
@@ -83,6 +83,7 @@ impl Reader<'_> {
                 }
             }
         }
+        self.left_out.extend((!has_home).then(|| HOME_FILES.into()));
         entries.extend((!has_home).then(|| json!({"path": "/home", "export": {"root_squash": false}})));
         let scratch = directory(
             &self.settings.text("HeadNode/LocalStorage/EphemeralVolume/MountDir").unwrap_or("scratch".into()),

@@ -5,7 +5,8 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::settings::Settings;
-use super::{Conversion, cookbook_export, directory, pruned};
+use super::{Conversion, HOME_FILES, cookbook_export, directory, pruned};
+use crate::config::Script;
 use crate::config::check::is_system_directory;
 use crate::ids::{NodeType, domain};
 
@@ -187,9 +188,11 @@ impl Dna {
 
     /// The config for working inside ParallelCluster's cluster, and the cookbook's work that it does not cover.
     pub fn config(mut self) -> Result<(Value, Vec<String>)> {
+        // Heads from before login nodes, in 3.7, have no directory for them. This key is the first sign of a later one.
+        let has_login_directory = !self.settings.peek("shared_storage_type").is_null();
         let mut node = self.node()?;
         let prefix = self.settings.text("slurm/install_dir").unwrap_or("/opt/slurm".into());
-        let with_login = !self.is_v2 && node.node_type != NodeType::Compute;
+        let with_login = node.node_type == NodeType::Login || node.node_type == NodeType::Head && has_login_directory;
         let own = [(true, "/home"), (!self.is_v2, SHARED), (with_login, SHARED_WITH_LOGIN), (node.uses_slurm, &prefix)];
         for (_, path) in own.into_iter().filter(|(is_shared, _)| *is_shared && !node.is_on_efs).collect::<Vec<_>>() {
             node.share_directory(path)?;
@@ -214,28 +217,41 @@ impl Dna {
         Ok((pruned(config), left_out))
     }
 
-    fn hooks(&mut self, key: &str) -> Result<Value> {
+    fn hooks(&mut self, key: &str, left_out: &mut Vec<String>) -> Result<Value> {
         let (Some(script), arguments) = (self.text(key), self.text(&format!("{key}_args"))) else {
             return Ok(Value::Null);
         };
+        if let Err(why) = Script::try_from(script.clone()) {
+            left_out.push(format!("{key}, since {why}"));
+            return Ok(Value::Null);
+        }
         let split = |text: &str| shlex::split(text).ok_or_else(|| format!("the arguments of {key} have an open quote"));
         // The cookbook writes them inside quotes, and so users' own outer quotes only hold the list together.
-        let arguments = match &split(arguments.as_deref().unwrap_or_default())?[..] {
+        let mut arguments = match &split(arguments.as_deref().unwrap_or_default())?[..] {
             [whole] if arguments.is_some_and(|text| text.starts_with('"')) => split(whole)?,
             several => several.into(),
         };
+        if self.is_v2 {
+            // Its scripts get their own URL as $1.
+            arguments.insert(0, script.clone());
+        }
         Ok(json!([{"script": script, "args": arguments, "timeout": "30m"}]))
     }
 
-    pub(super) fn convert(mut self) -> Result<Conversion> {
+    /// `is_alone` if no cluster-config.yaml comes with it.
+    pub(super) fn convert(mut self, is_alone: bool) -> Result<Conversion> {
         let (user, mut node) = (self.text("cluster_user"), self.node()?);
         let mut left_out = Vec::from_iter((!node.uses_slurm).then(|| "the scheduler, which is not Slurm".into()));
         let mut config = json!({"node_type": node.node_type, "head": node.head});
         if node.node_type == NodeType::Head {
+            left_out.extend((!has(&node.storage, "/home")).then(|| HOME_FILES.into()));
             node.share_directory("/home")?;
-            left_out.extend(
-                node.is_on_efs.then(|| "/home on the cluster's own EFS: it is now a directory of the head".into()),
-            );
+            if is_alone && node.uses_slurm {
+                left_out.push(match self.is_v2 {
+                    true => "Slurm and its queues: add `slurm`".into(),
+                    false => "Slurm, its queues and the custom actions: give cluster-config.yaml too".into(),
+                });
+            }
             left_out.extend(self.scratch(&mut node));
             // pcboot's own options also keep clients' file handles over a reboot.
             node.storage
@@ -245,7 +261,7 @@ impl Dna {
             config = json!({
                 "cluster": node.cluster,
                 "storage": node.storage,
-                "hooks": {"on_start": self.hooks("preinstall")?, "on_configured": self.hooks("postinstall")?},
+                "hooks": {"on_start": self.hooks("preinstall", &mut left_out)?, "on_configured": self.hooks("postinstall", &mut left_out)?},
                 "imds": self.settings.flag("head_node_imds_secured").map(|on| if on { json!({"allow": [user]}) } else { json!(false) }),
                 "cfnconfig": {"version": if self.is_v2 { 2 } else { 3 }, "cluster_user": user},
             });

@@ -11,6 +11,8 @@ use self::settings::Settings;
 use super::{Document, LaunchTemplateId};
 use crate::failure::{Cause, Failure, Result};
 
+const HOME_FILES: &str = "the files in /home, which are deleted with the old stack: copy them first";
+
 /// A config for a cluster that pcboot runs, and what it does not carry over.
 #[derive(Default)]
 pub struct Conversion {
@@ -39,7 +41,7 @@ pub fn convert(documents: &[Document], template: Option<&LaunchTemplateId>) -> R
     }
     let mut conversion = Conversion::default();
     if let Some((dna, document)) = dna {
-        conversion = dna.convert().map_err(|why| bad(document, why))?;
+        conversion = dna.convert(cluster.is_none()).map_err(|why| bad(document, why))?;
     }
     if let Some((settings, document)) = cluster {
         cluster_config::add(&mut conversion, settings, template).map_err(|why| bad(document, why))?;

@@ -8,7 +8,8 @@ const REPOSITORY: &str = r#"
     mkdir -p /repo/web/DEBIAN; cd /repo
     printf 'Package: web\nVersion: 1.2\nArchitecture: all\nMaintainer: lab\nDescription: none\n' >web/DEBIAN/control
     dpkg-deb -Znone --build web web.deb >/dev/null
-    { cat web/DEBIAN/control; echo "Filename: ./web.deb"; echo "Size: $(stat -c %s web.deb)"; } >Packages
+    { cat web/DEBIAN/control; echo "Filename: ./web.deb"; echo "Size: $(stat -c %s web.deb)"
+      echo "SHA256: $(sha256sum web.deb | cut -c-64)"; } >Packages
     echo 'deb [trusted=yes] file:/repo ./' >/etc/apt/sources.list; apt-get -qq update"#;
 
 const INIT_SCRIPT: &str = "#!/bin/sh

@@ -69,7 +69,10 @@ fn nodes_join_a_head_and_run_jobs() -> Result<()> {
     })?;
     case("a volume added on the head is picked up by `step mount`", || {
         entries.push(volume_entry("/later", &later, ""));
-        head.pcboot("step nfs", &format!("{SLURM}{}", storage(&entries)))?.succeeds();
+        let config = format!("{SLURM}{}", storage(&entries));
+        head.pcboot("step nfs", &config)?.fails(1, &["[access-denied]", "may not call ec2:AttachVolume"]);
+        head.restrict_to("", &config)?;
+        head.run("pcboot step nfs")?.succeeds();
         one.run("pcboot step mount")?.succeeds();
         assert_eq!(one.sh("findmnt -no SOURCE /later")?, format!("{}:/later", head.instance.ip));
         Ok(())
@@ -86,8 +89,13 @@ fn nodes_join_a_head_and_run_jobs() -> Result<()> {
     drop(two);
     case("a thousand reports cost one reconfigure, and bad ones are set aside", || many_reports(&head))?;
     let [mut third] = cluster::boot(&cloud)?;
-    case("a login node submits a job", || {
-        third.pcboot("run", &format!("node_type: login\nhead: {}", head.instance.hostname))?.succeeds();
+    case("a login node's first script sees /home, as under ParallelCluster, and the node submits a job", || {
+        entries.push("  - {path: /home}\n".into());
+        let config = format!("{SLURM}{}cfnconfig: {{version: 3}}", storage(&entries));
+        head.pcboot("step nfs", &config)?.succeeds();
+        head.write("/home/first", "test $cfn_node_type = LoginNode")?;
+        let hooks = "hooks: {on_start: [{script: /home/first}]}";
+        third.pcboot("run", &format!("node_type: login\nhead: {}\n{hooks}", head.instance.hostname))?.succeeds();
         third.run_as("admin", "cd /shared; srun -w cpu-1 hostname >from-login")?.succeeds();
         assert_eq!(head.sh("cat /shared/from-login")?, "cpu-1");
         assert_ne!(third.run_as("admin", "curl -s http://169.254.169.254/")?.code, 0);

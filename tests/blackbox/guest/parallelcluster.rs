@@ -9,7 +9,8 @@ const MASTER: &str = include_str!("../../cases/dna/v2.1.1-master-raid.json");
 
 /// The array as md0 with the old superblock, mounted by that name, and a line in /etc/exports for each directory.
 const AS_THE_COOKBOOK_LEAVES_IT: &str = r"
-    rm /etc/exports.d/pcboot.exports /etc/udev/rules.d/*pcboot*; exportfs -r; sed -i /pcboot/d /etc/fstab /etc/mdadm/mdadm.conf
+    rm /etc/exports.d/pcboot.exports /etc/udev/rules.d/*pcboot* /etc/systemd/system/*/pcboot.conf; systemctl daemon-reload
+    exportfs -r; sed -i /pcboot/d /etc/fstab /etc/mdadm/mdadm.conf
     members=$(ls -d /sys/block/md127/slaves/* | sed 's,.*/,/dev/,')
     umount /raid; mdadm -q --stop /dev/md127; mdadm -q --assemble /dev/md0 $members; mdadm --detail --scan >/etc/mdadm.conf
     echo '/dev/md0 /raid ext4 defaults,nofail,_netdev 0 0' >>/etc/fstab; mount /dev/md0 /raid

@@ -93,7 +93,7 @@ fn the_template_boots_a_cluster_that_grows_and_shrinks() -> Result<()> {
     case("removing the package leaves the mounts, the exports and the data", || {
         let state = "cat /etc/fstab /raid/file /var/lib/nfs/etab; findmnt /shared; findmnt /raid; ls /shared/.pcboot";
         let before = head.sh(state)?;
-        head.sh("dpkg --purge pcboot; ! test -e /usr/bin/pcboot")?;
+        head.sh("dpkg --purge pcboot-cfn pcboot; ! test -e /usr/bin/pcboot")?;
         assert_eq!(head.sh(state)?, before);
         Ok(())
     })

@@ -83,6 +83,7 @@ fn a_background_child_does_not_block_and_a_failure_shows_its_output() -> Result<
             "Error occurred during build: Command b failed",
             "In config config: commands b",
             "status: 4",
+            "100\n",
             "last words",
             "exit 1",
         ],
@@ -199,4 +200,16 @@ fn cfn_hup_becomes_one_daemon_and_ends_on_sigterm() -> Result<()> {
     pcboot_lab::wait_for("the action", || machine.read("srv/mask") == "0077\n")?;
     machine.sh("kill $(cat /run/cfn-hup.pid)")?;
     pcboot_lab::wait_for("it to end", || !machine.path("run/cfn-hup.pid").exists())
+}
+
+#[test]
+fn a_zip_from_windows_gets_ordinary_modes() -> Result<()> {
+    let machine = Helpers::new(None)?;
+    machine.sh(r#"python3 -c 'import zipfile
+member = zipfile.ZipInfo("a"); member.create_system = 0; member.external_attr = 0x20
+with zipfile.ZipFile("/run/a.zip", "w") as archive: archive.writestr(member, "text")'"#)?;
+    let url = machine.cloud.serve(&machine.instance, "a.zip", std::fs::read(machine.path("run/a.zip"))?);
+    init(&machine, json!({"sources": {"/srv": url}}), "cfn-init")?;
+    assert_eq!(machine.sh("stat -c %a /srv/a")?, "644");
+    Ok(())
 }

@@ -110,7 +110,14 @@ fn convert_carries_a_cluster_over_and_names_what_it_cannot() -> Result<()> {
     let left_out = output["left_out"].to_string();
     assert_has(
         &left_out,
-        &["/raid, whose ids", "OnNodeUpdated", "ComputeResources[1].SchedulableMemory", "Efa.Enabled", "[1].NodeName"],
+        &[
+            "/raid, whose ids",
+            "the files in /home",
+            "OnNodeUpdated",
+            "ComputeResources[1].SchedulableMemory",
+            "Efa.Enabled",
+            "[1].NodeName",
+        ],
     );
     assert!(!left_out.contains("Dcv") && !left_out.contains("MaxCount"), "{left_out}");
 
@@ -166,5 +173,20 @@ esac >>/run/said"#;
     let head = "ubuntu eu-west-1 /a `touch /run/injected` 'b vol-0a1b2c3d4e5f60001|two words|$(touch /run/injected)|7";
     assert_eq!(sandbox.read("run/said"), format!("{head}\ngpu ip-10-0-0-10\n"));
     assert!(!sandbox.path("run/injected").exists() && sandbox.path("opt/parallelcluster/cfnconfig").is_symlink());
+    Ok(())
+}
+
+#[test]
+fn the_scripts_of_version_2_get_their_url_first() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let mut dna: Value = serde_json::from_str(include_str!("../../cases/dna/v2.1.1-master-raid.json"))?;
+    let keys = json!({"cfn_scheduler": "slurm", "cfn_preinstall": "http://host/a.sh", "cfn_postinstall": "s3://site/b.sh", "cfn_postinstall_args": "\"R curl\""});
+    dna["cfncluster"].as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
+    sandbox.write("dna.json", dna.to_string())?;
+
+    let output = sandbox.run("convert --json dna.json")?.json();
+
+    assert_eq!(output["config"]["hooks"]["on_configured"][0]["args"], json!(["s3://site/b.sh", "R", "curl"]));
+    assert_has(&output["left_out"].to_string(), &["preinstall, since", "Slurm and its queues", "the files in /home"]);
     Ok(())
 }
