@@ -95,7 +95,7 @@ pub fn disk(bytes: &[u8]) {
     let mut block = [0; 4096];
     block.iter_mut().zip(bytes.iter().cycle()).for_each(|(slot, byte)| *slot = *byte);
     let is_zeros = block == [0; 4096];
-    let sample = Sample([0, 4096, 8192].map(|offset| (offset, block.to_vec())).into());
+    let sample = Sample([0, 4096, 8192].map(|offset| (offset, block.into())).into());
     assert_eq!(sample.uniform() == Ok(Look::Zeros), is_zeros);
     let intent = Intent::Format { uuid: uuid::Uuid::max(), before: Vec::new() };
     assert_eq!(intent.is_unfinished_format(&Content::Unsigned(sample)), is_zeros);

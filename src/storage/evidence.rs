@@ -99,7 +99,7 @@ mod tests {
     fn pseudorandom_content_is_blank_only_on_a_volume_known_to_be_new() {
         let now = SystemTime::now();
         let fresh = Origin { key: Some("arn".into()), from_snapshot: false, created: now, multi_attach: false };
-        let content = Content::Unsigned(Sample([(0, noise(1, 4096))].into()));
+        let content = Content::Unsigned(Sample([(0, noise(1, 4096).into())].into()));
         let blank = |declared_new, origin: Option<Origin>| {
             prove_blank("v", &Device::default(), &content, &Provenance::new(declared_new, &[origin], now)).is_ok()
         };

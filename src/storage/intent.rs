@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -57,7 +58,7 @@ fn fingerprint(block: &[u8]) -> u64 {
 /// block that it wrote can be accounted for.
 fn only_mkfs_wrote(sample: &Sample, uuid: Uuid, before: &BTreeMap<u64, u64>) -> bool {
     const TABLES_END: u64 = 8 * MIB;
-    let is_written = |(offset, block): &(&u64, &Vec<u8>)| {
+    let is_written = |(offset, block): &(&u64, &Arc<[u8]>)| {
         sample::look(block) != Look::Zeros && before.get(offset) != Some(&fingerprint(block))
     };
     let written: BTreeMap<u64, &[u8]> = sample.0.iter().filter(is_written).map(|(at, b)| (*at, &b[..])).collect();

@@ -5,11 +5,14 @@ use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
 pub const BLOCK: u64 = 4096;
 pub const MIB: u64 = 1 << 20;
+/// The most that EBS does as one operation.
+const READ: usize = 256 << 10;
 
 /// What one block looks like.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,9 +36,9 @@ pub fn look(block: &[u8]) -> Look {
     if chi_square < 480.0 { Look::Random } else { Look::Data }
 }
 
-/// Blocks by their offset.
+/// Blocks by their offset. Those of zeros share their memory.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct Sample(pub BTreeMap<u64, Vec<u8>>);
+pub struct Sample(pub BTreeMap<u64, Arc<[u8]>>);
 
 impl std::fmt::Debug for Sample {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -54,11 +57,14 @@ impl Sample {
         let _ = posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM);
         let tail = (size - MIB) / BLOCK * BLOCK;
         let between = offsets_between(size).into_iter().filter(|at| *at < tail).map(|at| (at, 2 * BLOCK));
-        let mut blocks = BTreeMap::new();
-        for (start, length) in [(0, MIB), (tail, size - tail)].into_iter().chain(between) {
-            let mut bytes = vec![0; length as usize];
-            file.read_exact_at(&mut bytes, start)?;
-            blocks.extend((start..).step_by(BLOCK as usize).zip(bytes.chunks(BLOCK as usize).map(<[u8]>::to_vec)));
+        let ends = [0..MIB, tail..size].into_iter().flat_map(|end| end.step_by(READ)).map(|at| (at, READ as u64));
+        let (mut blocks, mut buffer) = (BTreeMap::new(), vec![0; READ]);
+        let zeros: Arc<[u8]> = buffer[..BLOCK as usize].into();
+        let keep = |block: &[u8]| if *block == *zeros { zeros.clone() } else { block.into() };
+        for (start, length) in ends.chain(between) {
+            let bytes = &mut buffer[..length.min(size - start) as usize];
+            file.read_exact_at(bytes, start)?;
+            blocks.extend((start..).step_by(BLOCK as usize).zip(bytes.chunks(BLOCK as usize).map(keep)));
         }
         Ok(Self(blocks))
     }

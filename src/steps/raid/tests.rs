@@ -13,7 +13,7 @@ use crate::storage::probe::Content;
 use crate::storage::sample::Sample;
 
 fn zeros() -> Content {
-    Content::Unsigned(Sample([(0, vec![0; 4096])].into()))
+    Content::Unsigned(Sample([(0, [0; 4096].into())].into()))
 }
 
 fn member(array: u128, members: usize, unused: bool) -> Content {

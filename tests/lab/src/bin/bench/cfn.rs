@@ -11,6 +11,9 @@ use crate::enclosure::{serve_metadata_at_its_address, timed};
 
 pub fn report(binary: &str) -> Result<()> {
     let originals = std::env::var("TOOLS").context("TOOLS")? + "/python2/bin";
+    // Both start as on a new instance. A file that was just written is cached in larger pieces, which count as memory.
+    let forget = r#"sync; find "$@" -type f '(' -name 'python*' -o -name '*.so*' -o -name pcboot ')' -exec dd if={} iflag=nocache count=0 ';'"#;
+    timed(Command::new("sh").args(["-c", forget, "sh", binary, &format!("{originals}/..")]))?;
     let cloud = Cloud::start()?;
     let instance = cloud.add_instance(InstanceSpec { imds_v1: true, ..Default::default() })?;
     serve_metadata_at_its_address(&instance)?;

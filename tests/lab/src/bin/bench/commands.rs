@@ -25,7 +25,7 @@ pub fn report(binary: &str) -> Result<()> {
         Ok(())
     };
     println!("{:52} {:8.1} MiB", "binary", fs::metadata(binary)?.len() as f64 / f64::from(1 << 20));
-    for entries in [3, 10_000] {
+    for entries in [3, 8_000] {
         let lines = (0..entries).map(|n| format!("  - {{path: /data/{n}, volume: vol-{n:017x}}}\n"));
         fs::write(at("config"), format!("storage:\n{}", lines.collect::<String>()))?;
         time(&format!("validate, {entries} entries"), &["validate", &at("config")])?;
@@ -37,7 +37,10 @@ pub fn report(binary: &str) -> Result<()> {
         });
         fs::write(
             at("config"),
-            format!("HeadNode: {{}}\nScheduling: {{}}\nSharedStorage:\n{}", lines.collect::<String>()),
+            format!(
+                "HeadNode: {{}}\nScheduling: {{Scheduler: slurm, SlurmQueues: [{{Name: q, ComputeResources: [{{InstanceType: c5.large}}]}}]}}\nSharedStorage:\n{}",
+                lines.collect::<String>()
+            ),
         )?;
         time(&format!("convert, {entries} entries"), &["convert", &at("config")])?;
     }

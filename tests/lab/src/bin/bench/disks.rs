@@ -14,7 +14,7 @@ fn prepare(binary: &str, by_cloud_init: bool) -> Result<Duration> {
     let (mut entries, mut filesystems, mut mounts) = (Vec::new(), Vec::new(), Vec::new());
     for (volume, letter) in volumes(&cloud, 4)?.iter().zip('f'..) {
         cloud.attach(volume, &instance, &format!("/dev/sd{letter}"))?;
-        let device = format!("/dev/disk/by-id/nvme-Amazon_Elastic_Block_Store_{}", volume.serial());
+        let device = format!("/dev/nvme{}n1", entries.len() + 1);
         entries.push(json!({"path": format!("/{letter}"), "volume": volume.id, "export": false}));
         filesystems.push(
             json!({"device": device, "filesystem": "ext4", "partition": "none", "extra_opts": ["-E", "nodiscard"]}),
