@@ -39,7 +39,9 @@ impl Step for PostReport {
         let given = slurm.node_name.clone().or(Snapshot::take(NAME_FILE).await?.text().parse().ok());
         let (name, doorbell) = (given.map_or_else(|| cluster::node_name(slurm), Ok)?, cluster::doorbell_among(slurm));
         let directory = doorbell.clone();
-        if !crate::host::blocking(move || directory.is_dir()).await {
+        // NFS remembers that a name was missing, until its directory is opened again.
+        let opens = move || Vec::from_iter(directory.ancestors()).into_iter().rev().all(|each| each.read_dir().is_ok());
+        if !crate::host::blocking(opens).await {
             let message = format!("{} is not there, so the head would never see this report.", doorbell.display());
             return Err(
                 Failure::new(Cause::HeadNotReady, message).fix("run `pcboot step realmemory` on the head first.")

@@ -121,7 +121,7 @@ impl Reader<'_> {
 
     fn slurm(&mut self) -> Result<Value> {
         if self.settings.text("Scheduling/Scheduler").is_none_or(|name| name != "slurm") {
-            return Err("its scheduler is not Slurm".into());
+            return Err("`Scheduling.Scheduler` must be `slurm`".into());
         }
         let mut settings = Map::new();
         if self.settings.flag(&format!("{SLURM}/EnableMemoryBasedScheduling")) != Some(true) {

@@ -83,7 +83,7 @@ fn a_cluster_survives_what_happens_to_its_head() -> Result<()> {
         cloud.set_instance_state(&head.instance, "shutting-down");
         let mut heir = Node::start(
             &cloud,
-            cloud.add_instance(InstanceSpec { ip: Some(head.instance.ip.clone()), ..cluster::spec() })?,
+            cloud.add_instance(InstanceSpec { cpus: 2, ip: Some(head.instance.ip.clone()), ..cluster::spec() })?,
         )?;
         heir.wait_ready()?;
         heir.write("/etc/pcboot/config.yaml", &config)?;

@@ -8,6 +8,7 @@ use crate::support::{Checks, Node, Result, assert_has, case, cluster};
 fn the_template_boots_a_cluster_that_grows_and_shrinks() -> Result<()> {
     let cloud = cluster::cloud()?;
     let spec = InstanceSpec {
+        cpus: 2,
         cloud_init: true,
         nvme_multipath: true,
         vpc_ipv6_cidrs: vec!["2001:db8::/56"],

@@ -16,9 +16,10 @@ pub fn spec() -> InstanceSpec {
     InstanceSpec { instance_type: "lab.small", ..InstanceSpec::default() }
 }
 
-/// Boots guests side by side.
+/// Boots guests side by side. The first of several is the head, which does most of the work, and so gets two CPUs.
 pub fn boot<const N: usize>(cloud: &Cloud) -> Result<[Node; N]> {
-    let mut nodes = std::array::from_fn(|_| Node::start(cloud, cloud.add_instance(spec()).unwrap()).unwrap());
+    let spec = |index| InstanceSpec { cpus: if index == 0 && N > 1 { 2 } else { 1 }, ..spec() };
+    let mut nodes = std::array::from_fn(|index| Node::start(cloud, cloud.add_instance(spec(index)).unwrap()).unwrap());
     nodes.iter_mut().try_for_each(|node: &mut Node| node.wait_ready())?;
     Ok(nodes)
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{Shutdown, TcpListener, TcpStream};
+use std::os::unix::fs::MetadataExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -26,7 +27,10 @@ pub fn enclosed(binary: &str, part: &str, work: impl FnOnce() -> Result<()>) -> 
     }
     let root = tempfile::tempdir()?;
     let mut command = Command::new("unshare");
-    command.args(["--map-root-user", "--net", "--mount", "sh", "-c", ENTER, "sh"]).arg(root.path());
+    if root.path().metadata()?.uid() != 0 {
+        command.args(["--map-auto", "--map-root-user"]);
+    }
+    command.args(["--net", "--mount", "sh", "-c", ENTER, "sh"]).arg(root.path());
     ensure!(command.arg(std::env::current_exe()?).args([binary, "1", part]).env(MARK, "1").status()?.success());
     Ok(())
 }
