@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::ledger::{Launch, Stage};
-use super::moves::{Move, REFUSED};
+use super::moves::REFUSED;
 use super::{EC2_LAG, Fleet};
 use crate::aws::ApiError;
 use crate::aws::instances::{Launched, Order};
@@ -181,7 +181,7 @@ impl Fleet {
         let why = format!("{REFUSED} {}: {why_not}", order.instance_type);
         for name in &refused {
             self.ledger.nodes.remove(name);
-            self.moves.add(Move::Fail(why.clone()), name);
+            self.moves.refuse(&why, name);
         }
         self.store.save(&self.ledger).await?;
         if refused.is_empty() {

@@ -17,7 +17,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use self::ledger::{Ledger, Stage};
-use self::moves::{Move, Moves, STOPPED};
+use self::moves::{Moves, STOPPED};
 pub use self::status::QueueStatus;
 use self::store::Store;
 pub use self::store::{Access, become_owner, is_managed_by_parallelcluster};
@@ -60,7 +60,7 @@ impl Fleet {
             tracing::warn!("warning: no queue with a `launch_template` has {}", hostlist::compact(&others));
         }
         if self.ledger.stopped {
-            ours.into_iter().for_each(|name| self.moves.add(Move::Fail(STOPPED.into()), name));
+            ours.into_iter().for_each(|name| self.moves.refuse(STOPPED, name));
             return Ok(());
         }
         // Usually a repeated call. But the instance may have died, and the suspend that followed been lost.

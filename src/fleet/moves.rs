@@ -13,6 +13,9 @@ pub const REFUSED: &str = "cannot launch";
 /// The instance of a node that had booted.
 pub const LOST: &str = "lost";
 
+/// A multicast address. It needs no lookup, and a connection to it fails at once.
+const NOWHERE: &str = "224.0.0.0";
+
 /// In the order that they are made.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Move {
@@ -66,8 +69,15 @@ impl Moves {
         self.changes.entry(change).or_default().push(name.into());
     }
 
+    /// Fails a node that has no instance. Slurm calls on it all the same, and would stall for each name that it looked up.
+    pub fn refuse(&mut self, why: &str, name: impl Into<String> + Clone) {
+        self.addresses.insert(name.clone().into(), NOWHERE.into());
+        self.add(Move::Fail(why.into()), name);
+    }
+
     pub fn describe(&self) -> Vec<String> {
-        let names = Vec::from_iter(self.addresses.keys().cloned());
+        let names =
+            Vec::from_iter(self.addresses.iter().filter(|(_, at)| *at != NOWHERE).map(|(name, _)| name.clone()));
         let addresses = (!names.is_empty()).then(|| format!("tell Slurm the address of {}", hostlist::compact(&names)));
         addresses.into_iter().chain(self.changes.iter().map(|(change, names)| change.describe(names))).collect()
     }

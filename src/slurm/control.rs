@@ -248,7 +248,10 @@ impl Controller {
     /// Changes nodes, in batches that fit a command line.
     pub async fn update(&self, names: &[String], changes: &[&str]) -> Result<()> {
         for batch in names.chunks(1000) {
-            self.scontrol(["update", &format!("NodeName={}", batch.join(","))]).args(changes).run().await?;
+            let update = self.scontrol(["update", &format!("NodeName={}", batch.join(","))]).args(changes);
+            // A busy controller can keep a client waiting past its MessageTimeout.
+            let is_busy = |failure: &Failure| failure.details.iter().any(|line| line.contains("Socket timed out"));
+            crate::host::retry::persist(std::time::Duration::from_secs(60), || update.run(), is_busy).await?;
         }
         Ok(())
     }

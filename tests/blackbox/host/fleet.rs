@@ -187,10 +187,16 @@ fn what_cannot_be_launched_is_set_down_with_the_reason() -> Result<()> {
         head.wait("it to return", || head.keep().is_ok() && head.sh("sinfo -h -n cpu-3 -o %T").unwrap() == "idle~")
     })?;
     case("a queue that keeps failing backs off, and its jobs wait", || {
+        let busy_once = "#!/bin/sh\necho $* >>/run/told/all
+            if [ $1 = update ] && mkdir /run/told/once; then echo Socket timed out >&2; exit 1; fi; exec /usr/bin/scontrol \"$@\"";
+        head.write("run/script", busy_once)?;
+        head.sh("install -d -o slurm /run/told; install -o slurm /dev/null /run/told/all; install /run/script /run/bin/scontrol")?;
         for node in ["bad-1", "bad-2"] {
             head.fleet(&format!("resume {node}"))?.fails(1, &["[launch-failed]", "VersionNotFound"]);
             head.keep()?;
         }
+        // Slurm would otherwise stall, looking up the names of nodes that it has to call on.
+        assert_eq!(head.sh("rm /run/bin/scontrol; grep -c 'NodeName=bad-. NodeAddr=224' /run/told/all")?, "3");
         assert_has(&reason("bad-9"), &["backing off until", "VersionNotFound"]);
         let job = head.sh("sbatch --parsable -p bad -D / -o /dev/null --wrap true")?;
         assert_eq!(head.sh(&format!("squeue -h -j {job} -o %T"))?, "PENDING");
