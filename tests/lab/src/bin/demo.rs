@@ -51,7 +51,7 @@ fn main() -> Result<()> {
         println!("{:10} {:19} {}", event.resource, event.status, event.reason);
     }
     heading("On the head");
-    let job = "cd /shared && sudo -u admin sbatch --mem=800 -o hello --wrap 'echo hello from $(hostname)'";
+    let job = "cd /shared && sudo -u admin sbatch --mem=700 -o hello --wrap 'echo hello from $(hostname)'";
     ["pcboot timeline --svg /tmp/boot.svg", "pcboot devices", job]
         .iter()
         .try_for_each(|command| show(&head, command))?;

@@ -7,7 +7,7 @@ attach() {
     until device "$1"; do sleep 5; done
 }
 publish() {
-    # EBS offers no discard. The lab's disks do, and throttle it as if it were a write.
+    # The lab throttles a discard as if it were a write, which would take hours.
     mkfs.ext4 -qF -E nodiscard "$1"
     mkdir -p "$2"
     mount "$1" "$2"
