@@ -100,6 +100,6 @@ fn a_boot_can_be_killed_anywhere_and_run_again() -> Result<()> {
         })?;
     }
     println!("killed at {points} points");
-    assert!(points >= if soak { 200 } else { 5 });
+    assert!(points >= if soak { 200 } else { 8 });
     Ok(())
 }
