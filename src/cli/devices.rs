@@ -64,7 +64,7 @@ async fn ask_ec2(inventory: &Inventory) -> Option<Instance> {
 }
 
 pub async fn run(json: bool) -> Result<u8> {
-    let mut inventory = Inventory::local().await?;
+    let mut inventory = Inventory::local().await?.with_attachment_names().await;
     let instance = ask_ec2(&inventory).await.unwrap_or_default();
     inventory.identify(&instance);
     let rows = try_join_all(inventory.disks.iter().map(Row::new)).await?;

@@ -10,6 +10,7 @@ use tokio::sync::watch;
 /// Covers an event that was lost, or that came before the monitor was listening.
 const FALLBACK: Duration = Duration::from_secs(1);
 
+#[derive(Clone)]
 pub struct BlockEvents(watch::Receiver<()>);
 
 impl BlockEvents {
@@ -29,7 +30,7 @@ impl BlockEvents {
         Self(sender.subscribe())
     }
 
-    pub async fn next(&mut self) {
+    pub async fn next(mut self) {
         let _ = tokio::time::timeout(FALLBACK, self.0.changed()).await;
     }
 }

@@ -70,7 +70,7 @@ impl Own {
         // An earlier failure that the head has not acted on is no longer true.
         notices::dismiss(name).await?;
         let since = start.map(|_| jiff::Timestamp::now().as_second());
-        let (mut start, wait) = (start, activity::wait_for("the controller to answer"));
+        let (mut start, mut previous, wait) = (start, None, activity::wait_for("the controller to answer"));
         loop {
             match controller.node(name).await {
                 // It may be restarting, to take in a report.
@@ -94,18 +94,27 @@ impl Own {
                             .update(&names, &[&format!("NodeAddr={address}"), &format!("NodeHostname={name}")])
                             .await;
                     } else if registered && node.is_out() && !node.is("INVALID_REG") {
-                        let _ = controller.update(&names, &["State=RESUME"]).await;
+                        let _ = controller.update(&names, &[way_back(&node)]).await;
                     }
                     if let Some(change) = start.take() {
                         change.apply().await?;
-                    } else if Unit::observe(UNIT).await?.stopped {
+                    } else if previous.as_ref() == Some(&node) && Unit::observe(UNIT).await?.stopped {
                         return Err(systemd::failure(UNIT, "slurmd stopped as soon as it was started.").await);
                     }
+                    previous = Some(node);
                 }
             }
             pace.pause().await;
         }
     }
+}
+
+/// How a node that has just registered returns to service. It must not do so sooner: Slurm would give it a job, power
+/// it up, and then ignore an instance that had booted before that.
+fn way_back(node: &Node) -> &'static str {
+    // RESUME waits for the controller's next round of pings, and IDLE is true only of a node without jobs.
+    let is_merely_drained = node.states.iter().all(|state| ["IDLE", "DRAIN", "CLOUD"].contains(&&**state));
+    if is_merely_drained { "State=IDLE" } else { "State=RESUME" }
 }
 
 fn not_ready(node: &Node) -> Failure {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::fs::File;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use blockdev::BlockDevice;
 use nix::sys::stat::{major, minor};
@@ -173,11 +173,20 @@ impl Inventory {
                 None if model == INSTANCE_STORE_MODEL => Kind::InstanceStore,
                 None => Kind::Other,
             };
-            let node: PathBuf = root.join("dev").join(&device.name);
-            let attachment = if matches!(kind, Kind::Ebs(_)) { nvme::attachment_name(&node) } else { None };
-            Some(Disk { device: Device::new(device), kind, serial, model, attachment })
+            Some(Disk { device: Device::new(device), kind, serial, model, attachment: None })
         };
         Ok(Self { disks: devices.iter().filter_map(disk).collect() })
+    }
+
+    /// Asks each EBS disk what it was attached as. That takes a command to its controller, so a scan does not.
+    pub async fn with_attachment_names(mut self) -> Self {
+        blocking(move || {
+            for disk in self.disks.iter_mut().filter(|disk| disk.volume().is_some() && !disk.is_xen()) {
+                disk.attachment = nvme::attachment_name(Path::new(&disk.device.path())).or(disk.attachment.take());
+            }
+            self
+        })
+        .await
     }
 
     /// Adds what EC2's mapping tells: a Xen disk's volume, and any disk's attachment name.

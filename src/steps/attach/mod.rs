@@ -1,5 +1,6 @@
 //! `attach`: every EBS volume of the config becomes a disk of this machine.
 
+mod arrivals;
 mod refusals;
 mod request;
 
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
+pub use self::arrivals::Arrivals;
 use super::nfs::Nfs;
 use super::{Action, Description, Lane, Plan, Step};
 use crate::aws::ec2::{Ec2, Instance, Volume};
@@ -29,6 +31,7 @@ pub struct Attach {
     pub storage: Vec<Storage>,
     pub ec2: Ec2,
     pub kms: Kms,
+    pub arrivals: Arrivals,
     pub deadline: Duration,
     /// The `nfs` step, if this run has it and can do some of it early.
     pub nfs: Option<Nfs>,
@@ -117,7 +120,7 @@ impl Step for Attach {
 
     async fn observe(&self) -> Result<Self::Facts> {
         let identity = self.ec2.session.imds.identity().await?.clone();
-        let inventory = if self.storage.iter().any(|entry| !entry.volumes().is_empty()) {
+        let mut inventory = if self.storage.iter().any(|entry| !entry.volumes().is_empty()) {
             Inventory::scan(&self.ec2).await?
         } else {
             Inventory::default()
@@ -126,6 +129,7 @@ impl Step for Attach {
         let wanted: Vec<_> = self.managed().filter(unmounted).cloned().collect();
         let (mut instance, mut volumes, mut obstacles) = (Instance::default(), Vec::new(), HashMap::new());
         if wanted.iter().any(|id| inventory.disk(id).is_none()) {
+            inventory = inventory.with_attachment_names().await;
             match tokio::try_join!(self.describe(&wanted), async { Ok(self.ec2.own_instance().await?) }) {
                 Ok(answers) => (volumes, instance) = answers,
                 Err(failure) => obstacles.extend(wanted.into_iter().map(|id| (id, Failure::clone(&failure)))),
@@ -204,7 +208,7 @@ impl Step for Attach {
                 let failure = Failure::new(Cause::NotAttached, format!("nothing attached {id} to this instance."))
                     .fix("attach it from the template or Terraform, or remove `attach: false`.");
                 let _wait = crate::host::activity::wait_or(failure);
-                self.appearance(id).await
+                self.arrivals.of(id).await
             }
         }
     }

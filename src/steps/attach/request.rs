@@ -11,10 +11,8 @@ use crate::aws::ApiError;
 use crate::aws::ec2::Volume;
 use crate::failure::{Cause, Failure, Result};
 use crate::host::activity;
-use crate::host::events::BlockEvents;
 use crate::host::retry::Pace;
 use crate::ids::VolumeId;
-use crate::storage::inventory::Inventory;
 use crate::storage::point::AttachmentPoint;
 
 /// A healthy attach is over before the first look, so it costs no further reads.
@@ -38,26 +36,12 @@ impl Attach {
         let id = &request.volume.id;
         let _wait = activity::wait_or(stuck(id));
         tokio::select! {
-            appeared = self.appearance(id) => appeared,
+            appeared = self.arrivals.of(id) => appeared,
             failure = self.pursue(request) => Err(failure),
         }
     }
 
-    /// Returns once the volume is a disk here.
-    pub(super) async fn appearance(&self, id: &VolumeId) -> Result<()> {
-        let mut events = BlockEvents::subscribe();
-        loop {
-            // sysfs lists a disk a moment before it can be opened, and opening it has its partitions read.
-            if let Some(disk) = Inventory::scan(&self.ec2).await?.disk(id)
-                && disk.pin().await.is_ok()
-            {
-                return Ok(());
-            }
-            events.next().await;
-        }
-    }
-
-    /// Asks and watches until there is no hope left. Success is seen by [`Self::appearance`], which cancels this.
+    /// Asks and watches until there is no hope left. The disk's arrival cancels this.
     async fn pursue(&self, request: &Request) -> Failure {
         let (volume, mut restarts) = (&request.volume, 0);
         for (index, point) in request.points.iter().enumerate() {
