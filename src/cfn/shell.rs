@@ -7,7 +7,7 @@ use tokio::process::Command;
 use super::log::COMMANDS;
 use crate::config::Secrets;
 use crate::failure::{Cause, Failure, IoContext, Result};
-use crate::host::transcript::Transcript;
+use crate::host::transcript;
 
 pub struct Ended {
     pub status: ExitStatus,
@@ -29,15 +29,14 @@ pub fn script(text: &str) -> Command {
 }
 
 /// `title` names it in the log, since the command itself may hold a secret.
-pub async fn run(title: &str, mut command: Command) -> Result<Ended> {
+pub async fn run(title: &str, command: Command) -> Result<Ended> {
     tracing::info!(target: COMMANDS, "{}", "=".repeat(60));
     tracing::info!(target: COMMANDS, "{title}");
     let log = |line: &str| tracing::info!(target: COMMANDS, "\t{line}");
     let program = command.as_std().get_program().to_owned();
-    let transcript = Transcript::attach(&mut command, Secrets::new([]), log).while_trying("start", &program)?;
-    let mut child = command.spawn().while_trying("start", &program)?;
-    drop(command);
-    let (status, tail) = transcript.follow(child.wait()).await.while_trying("hear", &program)?;
+    let start = |command: &mut Command| command.spawn().map(|mut child| async move { child.wait().await });
+    let (status, tail) =
+        transcript::run(command, Secrets::new([]), log, start).await.while_trying("start", &program)?;
     let status = status.while_trying("wait for", &program)?;
     match status.code() {
         Some(0) => tracing::info!(target: COMMANDS, "Completed successfully."),

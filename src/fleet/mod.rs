@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use self::ledger::{Ledger, Stage};
+use self::ledger::Ledger;
 use self::moves::{Moves, STOPPED};
 pub use self::status::QueueStatus;
 use self::store::Store;
@@ -64,7 +64,7 @@ impl Fleet {
             return Ok(());
         }
         // Usually a repeated call. But the instance may have died, and the suspend that followed been lost.
-        let is_backed = |name| matches!(self.ledger.nodes.get(name).map(|slot| &slot.stage), Some(Stage::Running(_)));
+        let is_backed = |name: &String| self.ledger.instance_of(name).is_some();
         let survey = if ours.iter().any(is_backed) { Some(self.survey().await?) } else { None };
         for name in ours {
             if survey.as_ref().is_some_and(|survey| survey.death(&self.ledger, &name).is_some()) {

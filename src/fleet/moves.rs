@@ -84,11 +84,7 @@ impl Moves {
 
     /// Slurm may refuse one, if a node has changed since it was seen. That does not hold up the others.
     pub async fn apply(self, controller: &Controller, mut done: impl FnMut(String)) -> Result<()> {
-        let mut result = Ok(());
-        for batch in Vec::from_iter(self.addresses).chunks(1000) {
-            let (names, addresses): (Vec<_>, Vec<_>) = batch.iter().cloned().unzip();
-            result = result.and(controller.update(&names, &[&format!("NodeAddr={}", addresses.join(","))]).await);
-        }
+        let mut result = controller.set_addresses(self.addresses).await;
         for (change, names) in &self.changes {
             result = result.and(change.apply(controller, names).await.map(|()| done(change.describe(names))));
         }

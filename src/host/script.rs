@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use super::command::Group;
 use super::programs::BASH;
-use super::transcript::Transcript;
-use super::{RUN_DIRECTORY, blocking, files, lock};
+use super::{RUN_DIRECTORY, blocking, files, lock, transcript};
 use crate::config::Secrets;
 use crate::failure::{IoContext, Result};
 
@@ -49,14 +48,11 @@ impl Script<'_> {
         }
         command.args(self.args).envs(self.env.iter().cloned()).current_dir("/");
         let secrets = Secrets::new(self.args.iter().map(String::as_str));
-        let transcript = Transcript::attach(&mut command, secrets, |line| tracing::debug!("| {line}"))
-            .while_trying("start", program)?;
-        let group = Group::spawn(&mut command).while_trying("start", program)?;
-        drop(command);
         // At the limit the group is dropped, and so killed.
-        let end = async { tokio::time::timeout(limit, group.wait()).await.ok() };
-        let (status, tail) = transcript.follow(end).await.while_trying("hear", program)?;
-        Ok((status.transpose().while_trying("wait for", program)?, tail))
+        let start = |command: &mut _| Ok(tokio::time::timeout(limit, Group::spawn(command)?.wait()));
+        let log = |line: &str| tracing::debug!("| {line}");
+        let (status, tail) = transcript::run(command, secrets, log, start).await.while_trying("start", program)?;
+        Ok((status.ok().transpose().while_trying("wait for", program)?, tail))
     }
 }
 

@@ -9,12 +9,29 @@ use tokio::process::Command;
 
 use super::command::tail;
 use super::lock;
+use super::programs::BASH;
 use crate::config::Secrets;
 
 /// The most that a pipe holds, and the longest line that is logged whole.
 const CHUNK: usize = 1 << 20;
 
-pub struct Transcript {
+/// Runs a command, and gives `log` each line of its stdout and stderr, without the secrets. `start` spawns it and
+/// returns the wait for its end. The result is what that wait gave, and the last lines.
+pub async fn run<F: Future>(
+    mut command: Command,
+    secrets: Secrets,
+    log: fn(&str),
+    start: impl FnOnce(&mut Command) -> io::Result<F>,
+) -> io::Result<(F::Output, String)> {
+    let (writer, pipe) = pipe::pipe()?;
+    let writer = writer.into_blocking_fd()?;
+    let end = start(command.stdout(writer.try_clone()?).stderr(writer))?;
+    // It holds the pipe open.
+    drop(command);
+    Transcript { pipe, pending: Vec::new(), secrets, log, tail: String::new() }.follow(end).await
+}
+
+struct Transcript {
     pipe: Receiver,
     /// Read, and not yet logged.
     pending: Vec<u8>,
@@ -24,17 +41,8 @@ pub struct Transcript {
 }
 
 impl Transcript {
-    /// Takes the command's stdout and stderr. `log` gets each line, without the secrets.
-    /// Drop the command once it has started: it holds the pipe open.
-    pub fn attach(command: &mut Command, secrets: Secrets, log: fn(&str)) -> io::Result<Self> {
-        let (writer, pipe) = pipe::pipe()?;
-        let writer = writer.into_blocking_fd()?;
-        command.stdout(writer.try_clone()?).stderr(writer);
-        Ok(Self { pipe, pending: Vec::new(), secrets, log, tail: String::new() })
-    }
-
     /// Logs the output as it comes, until `end` is over. Returns that, and the last lines.
-    pub async fn follow<T>(mut self, end: impl Future<Output = T>) -> io::Result<(T, String)> {
+    async fn follow<T>(mut self, end: impl Future<Output = T>) -> io::Result<(T, String)> {
         let (mut end, mut buffer, mut is_open) = (std::pin::pin!(end), vec![0; CHUNK], true);
         let result = loop {
             tokio::select! {
@@ -51,7 +59,7 @@ impl Transcript {
         self.take(b"\n");
         if nix::unistd::read(&self.pipe, &mut buffer) != Ok(0) {
             // The command left a daemon, which must neither hold pcboot up nor die of a closed pipe when pcboot ends.
-            let mut drain = Command::new("bash");
+            let mut drain = Command::new(BASH.find().map_err(|failure| io::Error::other(failure.message))?);
             drain.args(["-c", &format!("cat <&0{} &", lock::closing())]).current_dir("/").process_group(0);
             drain.stdin(self.pipe.into_blocking_fd()?).stdout(Stdio::null()).stderr(Stdio::null()).status().await?;
         }

@@ -16,6 +16,8 @@ use crate::ids::Mib;
 
 pub const UNIT: &str = "slurmctld.service";
 pub const DEFAULT_PORT: u16 = 6817;
+/// How many nodes one command line takes.
+const BATCH: usize = 1000;
 /// Starts every reason that pcboot gives a node, so that it can tell them from an administrator's.
 const OUR_REASON: &str = "pcboot:";
 /// Why a node of a queue without a launch template is drained.
@@ -245,15 +247,24 @@ impl Controller {
         }
     }
 
-    /// Changes nodes, in batches that fit a command line.
     pub async fn update(&self, names: &[String], changes: &[&str]) -> Result<()> {
-        for batch in names.chunks(1000) {
+        for batch in names.chunks(BATCH) {
             let update = self.scontrol(["update", &format!("NodeName={}", batch.join(","))]).args(changes);
             // A busy controller can keep a client waiting past its MessageTimeout.
             let is_busy = |failure: &Failure| failure.details.iter().any(|line| line.contains("Socket timed out"));
             crate::host::retry::persist(std::time::Duration::from_secs(60), || update.run(), is_busy).await?;
         }
         Ok(())
+    }
+
+    /// Takes each node's name and address. A batch that is refused does not hold up the others.
+    pub async fn set_addresses(&self, nodes: impl IntoIterator<Item = (String, String)>) -> Result<()> {
+        let mut result = Ok(());
+        for batch in Vec::from_iter(nodes).chunks(BATCH) {
+            let (names, addresses): (Vec<_>, Vec<_>) = batch.iter().cloned().unzip();
+            result = result.and(self.update(&names, &[&format!("NodeAddr={}", addresses.join(","))]).await);
+        }
+        result
     }
 
     pub async fn nodes(&self) -> Result<Vec<Node>> {

@@ -21,6 +21,7 @@ pub mod scratch;
 mod slurm_files;
 pub mod slurmctld;
 pub mod slurmd;
+mod triggered;
 mod watch;
 
 pub use plan::{Description, Lane, Plan, skipped};

@@ -146,10 +146,14 @@ impl Step for Nfs {
         )?;
         let (sysctl, leases) =
             tokio::try_join!(Snapshot::take(SYSCTL_FILE), Snapshot::take("/proc/sys/fs/leases-enable"))?;
-        let system = Snapshot::take(exports::SYSTEM_PATH).await?;
-        let paths = self.exported().filter(|_| self.published.coexist).map(|entry| entry.path.to_string());
+        let mut theirs = Vec::new();
+        if self.published.coexist {
+            let system = Snapshot::take(exports::SYSTEM_PATH).await?;
+            let paths = self.exported().map(|entry| entry.path.to_string());
+            theirs.extend(paths.filter(|path| exports::has(&system.text(), path)));
+        }
         Ok(Some(Facts {
-            theirs: paths.filter(|path| exports::has(&system.text(), path)).collect(),
+            theirs,
             networks,
             file,
             live_table,

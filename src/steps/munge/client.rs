@@ -11,12 +11,12 @@ use crate::host::systemd;
 use crate::ids::NodeType;
 use crate::slurm::conf;
 use crate::slurm::control::Controller;
-use crate::steps::change::{Change, Managed};
+use crate::steps::change::Change;
 use crate::steps::slurm_files;
+use crate::steps::triggered::{self, Triggered};
 
 const PROFILE: &str = "/etc/profile.d/pcboot-slurm.sh";
 const TIMER: &str = "pcboot-refresh.timer";
-const SERVICE: &str = "pcboot-refresh.service";
 
 pub struct Client {
     source: ConfSource,
@@ -28,7 +28,7 @@ pub struct Client {
     links: Vec<Change>,
     profile: Snapshot,
     /// On a login node of a cluster with queues. A compute node has a prolog instead, and nothing resident.
-    refresher: Option<(Managed, Snapshot)>,
+    refresher: Option<Triggered>,
 }
 
 impl Client {
@@ -36,7 +36,7 @@ impl Client {
         let (access, conf) = (Access::load().await?, conf::path(slurm));
         let mut refresher = None;
         if node_type == NodeType::Login && !slurm.queues().is_empty() {
-            refresher = Some(tokio::try_join!(Managed::own(TIMER), Snapshot::take(systemd::unit_file(SERVICE)))?);
+            refresher = Some(Triggered::observe(TIMER).await?);
         }
         let shared = access.source == ConfSource::ClusterDirectory;
         Ok(Self {
@@ -64,18 +64,11 @@ impl Client {
         let export =
             shlex::try_quote(value).ok().filter(|_| needs_variable).map(|value| format!("export {name}={value}\n"));
         changes.extend(self.profile.edit(export.unwrap_or_default()).map(Change::Edit));
-        if let Some((timer, service)) = self.refresher {
-            let description = "Description=Keep the compute nodes' names in /etc/hosts";
-            let command = systemd::call_pcboot("refresh");
-            changes.extend(
-                service
-                    .edit(format!("[Unit]\n{description}\n[Service]\nType=oneshot\nExecStart={command}\n"))
-                    .map(Change::Edit),
-            );
-            changes.extend(timer.install(format!(
-                "[Unit]\n{description}\n[Timer]\nOnActiveSec=0\nOnUnitInactiveSec=30s\nAccuracySec=1s\n[Install]\nWantedBy=timers.target\n"
-            )));
-            changes.extend(Change::start(&timer.unit));
+        if let Some(refresher) = self.refresher {
+            let (description, command) =
+                ("Keep the compute nodes' names in /etc/hosts", systemd::call_pcboot("refresh"));
+            let service = format!("[Unit]\nDescription={description}\n[Service]\nType=oneshot\nExecStart={command}\n");
+            changes.extend(refresher.install([triggered::timer(description), service]));
         }
         Ok(changes)
     }

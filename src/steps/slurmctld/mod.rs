@@ -7,10 +7,10 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use self::files::Files;
-use self::keeper::Keeper;
 use super::change::{Change, Managed, wraps_change};
 use super::realmemory::Activation;
-use super::watch::Watch;
+use super::triggered::Triggered;
+use super::watch;
 use super::{Action, Description, Plan, Step, slurm_files};
 use crate::aws::imds::Imds;
 use crate::cluster::{self, hosts};
@@ -42,8 +42,8 @@ pub struct Facts {
     nodes: Vec<Node>,
     /// On a head that takes over a running cluster.
     hosts: Option<Edit>,
-    watch: Watch,
-    keeper: Keeper,
+    watch: Triggered,
+    keeper: Triggered,
     /// With queues, `realmemory` records this.
     applied: Option<Change>,
     access: Snapshot,
@@ -79,8 +79,8 @@ impl Step for Slurmctld {
         let (files, daemon, watch, keeper, access) = tokio::try_join!(
             Files::observe(self, slurm),
             Managed::extended(UNIT),
-            Watch::observe(),
-            Keeper::observe(),
+            Triggered::observe(watch::TRIGGER),
+            Triggered::observe(keeper::TRIGGER),
             Snapshot::take(cluster::path(cluster::ACCESS))
         )?;
         let (mut is_outdated, mut nodes) = (false, Vec::new());
@@ -114,9 +114,9 @@ impl Step for Slurmctld {
         let (changes, conf) = files.decide(self, slurm, &mut plan.warnings)?;
         let restart = daemon.unit.active && (facts.is_outdated || !changes.is_empty());
         let apply = format!("step realmemory {}", cluster::path(cluster::APPLIED).display());
-        let watch_files = facts.watch.files(&cluster::path(cluster::DOORBELL), &["refresh", &apply]);
-        let timer = slurm.fleet().next().map(|_| &facts.keeper.timer.unit);
-        let keeper_files = if timer.is_some() { facts.keeper.files() } else { facts.keeper.withdraw() };
+        let watch_files = facts.watch.files(watch::texts(&cluster::path(cluster::DOORBELL), &["refresh", &apply]));
+        let timer = slurm.fleet().next().map(|_| facts.keeper.unit());
+        let keeper_files = if timer.is_some() { facts.keeper.files(keeper::texts()) } else { facts.keeper.withdraw() };
         if timer.is_none() && !keeper_files.is_empty() {
             plan.warnings.push(
                 "no queue has a `launch_template` now. `pcboot fleet stop` ends the instances that are left.".into(),
