@@ -45,10 +45,11 @@ packages: shipped-x86_64 shipped-aarch64
 	packaging/check dist
 
 ROUNDS ?= 3
+CPUS ?= 2
 bench: build shipped-x86_64
 	@scripts/setup time
 	@scripts/tools aws-cfn-bootstrap
-	@$(CARGO_TARGET_DIR)/debug/bench $(NATIVE) $(ROUNDS) $(PARTS)
+	@$(CARGO_TARGET_DIR)/debug/bench $(NATIVE) $(ROUNDS) $(CPUS) $(PARTS)
 
 # The helpers beside AWS's own. RECORD=1 rewrites the results that `test` compares with.
 compat: build

@@ -140,7 +140,7 @@ fn hooks(c: &Context, event: Event) -> Built {
 
 pub fn attach(c: &Context, entry: &Entry) -> Built {
     let (storage, kms) = (c.config.storage().into(), Kms(c.session.clone()));
-    let nfs = Some(c.nfs()).filter(|nfs| c.only.is_none() && nfs.can_enable_early());
+    let nfs = Some(c.nfs()).filter(|nfs| c.only.is_none() && nfs.can_prepare_early());
     let arrivals = steps::attach::Arrivals::new(c.ec2.clone());
     Rc::new(steps::attach::Attach { storage, ec2: c.ec2.clone(), kms, arrivals, deadline: entry.timeout.0, nfs })
 }

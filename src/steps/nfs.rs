@@ -17,6 +17,8 @@ use crate::host::{distro, systemd};
 use crate::storage::exports::{self, Share};
 
 const SYSCTL_FILE: &str = "/etc/sysctl.d/60-pcboot.conf";
+/// What the server starts for itself, and that answers no client's request for a file.
+const HELPERS: [&str; 3] = ["proc-fs-nfsd.mount", "nfsdcld.service", "rpc-statd.service"];
 
 pub struct Nfs {
     /// The config as the nodes get it.
@@ -104,16 +106,21 @@ impl Nfs {
         if has_shares { server.install(ordering) } else { Vec::from_iter(server.file.edit(ordering).map(Change::Edit)) }
     }
 
-    /// Whether [`Self::enable_server`] has anything to go by before the volumes are there.
-    pub fn can_enable_early(&self) -> bool {
+    /// Whether [`Self::prepare_server`] has anything to go by before the volumes are there.
+    pub fn can_prepare_early(&self) -> bool {
         self.serves() && !self.published.coexist
     }
 
     /// The part of the step that needs no volume. Starting the server is not: until it had its exports, it would tell
     /// an earlier head's clients that their handles are stale.
-    pub async fn enable_server(&self) -> Result<()> {
-        for change in self.install(&Managed::extended(distro::current().nfs_unit).await?, &[], true) {
+    pub async fn prepare_server(&self) -> Result<()> {
+        let server = Managed::extended(distro::current().nfs_unit).await?;
+        for change in self.install(&server, &[], true) {
             change.apply().await?;
+        }
+        if !server.unit.active {
+            // Those that a distribution lacks are passed over.
+            systemd::systemctl(["start"]).args(HELPERS).output().await?;
         }
         Ok(())
     }

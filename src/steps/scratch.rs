@@ -1,11 +1,11 @@
 //! `scratch`: instance store is one filesystem, kept over a reboot and made again after a stop.
 
-use futures_util::future::try_join_all;
+use futures_util::future::OptionFuture;
 
 use super::change::{Change, Managed, wraps_change};
 use super::mount::disk::{self, Backing, DiskAction};
 use super::mount::place::Place;
-use super::raid::array::{self, ArrayAction, Found, Spec};
+use super::raid::array::{self, ArrayAction, Found, Member, Spec};
 use super::{Action, Description, Lane, Plan, Step};
 use crate::aws::imds::Imds;
 use crate::config::{Config, RaidLevel, Source, Storage};
@@ -14,11 +14,12 @@ use crate::host::files::Snapshot;
 use crate::host::mounts::Mounts;
 use crate::host::programs::{BLKID, MDADM, MOUNT, Program};
 use crate::host::systemd;
+use crate::ids::InstanceId;
 use crate::storage::evidence::Provenance;
 use crate::storage::filesystem::{self, SCRATCH_LABEL};
 use crate::storage::intent::IntentFile;
 use crate::storage::inventory::{Disk, Inventory, Kind};
-use crate::storage::probe::{Content, probe};
+use crate::storage::probe::Content;
 
 const UNIT: &str = "pcboot-scratch.service";
 /// Just this entry, so that the unit needs neither the head nor user-data.
@@ -49,7 +50,7 @@ pub enum ScratchAction {
     Array(Box<ArrayAction>),
     Disk(Box<DiskAction>),
     /// The filesystem on an array that is still to be started.
-    DecideOnceRunning(Box<Storage>),
+    DecideOnceRunning(Box<Storage>, Vec<Disk>),
     Change(Change),
 }
 wraps_change!(ScratchAction);
@@ -59,40 +60,46 @@ impl Scratch {
         self.storage.iter().flatten().find(|entry| entry.source() == Source::InstanceStore)
     }
 
-    async fn store(&self, entry: &Storage) -> Result<Store> {
-        let mut all = Inventory::local().await?.disks;
-        all.retain(|disk| disk.kind == Kind::InstanceStore);
-        let (mounts, contents) =
-            tokio::try_join!(Mounts::read(), try_join_all(all.iter().map(|disk| probe(&disk.device))))?;
-        let (place, instance) =
-            (Place::observe(&entry.path, &mounts, &[]).await?, &self.imds.identity().await?.instance_id);
+    async fn place(&self, entry: &Storage) -> Result<(Place, &InstanceId)> {
+        let place = async { Place::observe(&entry.path, &Mounts::read().await?, &[]).await };
+        let (place, identity) = tokio::try_join!(place, self.imds.identity())?;
+        Ok((place, &identity.instance_id))
+    }
+
+    async fn store(&self, entry: &Storage, all: Vec<Disk>) -> Result<Store> {
+        let ((place, instance), all) = tokio::try_join!(self.place(entry), Member::examine(all))?;
         let (mut ours, mut free, mut passed_over, mut wanted) = (Vec::new(), Vec::new(), Vec::new(), 1);
-        for (disk, content) in all.into_iter().zip(contents) {
-            let intent = IntentFile::new(instance, "filesystem", std::slice::from_ref(&disk)).load().await?;
-            match (&content, disk.device.user()) {
-                (Content::Filesystem(found), _) if found.label.as_deref() == Some(SCRATCH_LABEL) => ours.push(disk),
+        for member in all {
+            let Member { disk, content } = &member;
+            let intent = IntentFile::new(instance, "filesystem", std::slice::from_ref(disk)).load().await?;
+            match (content, disk.device.user()) {
+                (Content::Filesystem(found), _) if found.label.as_deref() == Some(SCRATCH_LABEL) => ours.push(member),
                 (Content::RaidMember(found), _) if found.name == SCRATCH_LABEL => {
                     wanted = found.members;
-                    ours.push(disk);
+                    ours.push(member);
                 }
                 (_, Some(user)) => passed_over.push(format!("{disk} is {user}")),
-                _ if intent.is_some_and(|intent| intent.is_unfinished_format(&content)) => ours.push(disk),
-                (Content::Unsigned(sample), _) if sample.uniform().is_ok() => free.push(disk),
+                _ if intent.is_some_and(|intent| intent.is_unfinished_format(content)) => ours.push(member),
+                (Content::Unsigned(sample), _) if sample.uniform().is_ok() => free.push(member),
                 _ => passed_over.push(format!("{disk} holds {content}")),
             }
         }
-        let disks = if ours.len() >= wanted { ours } else { [ours, free].concat() };
-        // Instance store is encrypted by its hardware, with a new key each time that it is wiped.
-        let provenance = Provenance::new(true, &[], std::time::SystemTime::now());
+        let members = if ours.len() >= wanted { ours } else { [ours, free].concat() };
+        let disks = Vec::from_iter(members.iter().map(|member| member.disk.clone()));
         let (mut array, mut backing) = (None, None);
         if disks.len() > 1 || wanted > 1 {
-            array = Some(Found::observe(disks.clone(), instance, provenance.clone()).await?);
+            array = Some(Found::of(members, instance, provenance()).await?);
         }
         if !disks.is_empty() {
-            backing = Backing::observe(disks.clone(), array.is_some(), &place, instance, provenance).await?;
+            backing = Backing::observe(disks.clone(), array.is_some(), &place, instance, provenance()).await?;
         }
         Ok(Store { disks, passed_over, place, array, backing })
     }
+}
+
+/// Instance store is encrypted by its hardware, with a new key each time that it is wiped.
+fn provenance() -> Provenance {
+    Provenance::new(true, &[], std::time::SystemTime::now())
 }
 
 fn spec(entry: &Storage, disks: &[Disk]) -> Spec {
@@ -114,7 +121,7 @@ fn decide(entry: &Storage, store: &Store, warnings: &mut Vec<String>) -> Result<
         }
         None if store.array.is_some() => {
             store.place.check_free()?;
-            actions.push(ScratchAction::DecideOnceRunning(Box::new(entry.clone())));
+            actions.push(ScratchAction::DecideOnceRunning(Box::new(entry.clone()), store.disks.clone()));
         }
         None => {}
     }
@@ -135,18 +142,19 @@ impl Step for Scratch {
             return Ok(None);
         }
         let config = Snapshot::take(CONFIG).await?;
-        let store = match self.entry() {
-            Some(entry) => Some(self.store(entry).await),
-            None => None,
-        };
-        // Where something else has them all, and has mounted them there, there is nothing to say.
-        let is_ours =
-            |store: &Store| !store.disks.is_empty() || !store.passed_over.is_empty() && store.place.mounted.is_none();
-        let has_disks = store.as_ref().is_some_and(|store| store.as_ref().map_or(true, is_ours));
-        if !has_disks && config.content.is_none() {
+        let mut disks = if self.entry().is_some() { Inventory::local().await?.disks } else { Vec::new() };
+        disks.retain(|disk| disk.kind == Kind::InstanceStore);
+        if disks.is_empty() && config.content.is_none() {
             return Ok(None);
         }
-        Ok(Some(Facts { store, config, service: Managed::own(UNIT).await? }))
+        let store = OptionFuture::from(self.entry().map(|entry| self.store(entry, disks)));
+        let (store, service) = tokio::join!(store, Managed::own(UNIT));
+        // Where something else has them all, and has mounted them there, there is nothing to say.
+        let is_theirs = matches!(&store, Some(Ok(store)) if store.disks.is_empty() && store.place.mounted.is_some());
+        if is_theirs && config.content.is_none() {
+            return Ok(None);
+        }
+        Ok(Some(Facts { store, config, service: service? }))
     }
 
     fn plan(&self, facts: Option<Facts>) -> Result<Plan<ScratchAction>> {
@@ -180,9 +188,10 @@ impl Step for Scratch {
             ScratchAction::Array(action) => action.apply().await,
             ScratchAction::Disk(action) => action.apply().await,
             ScratchAction::Change(change) => change.apply().await,
-            ScratchAction::DecideOnceRunning(entry) => {
-                let store = self.store(entry).await?;
-                for action in disk::decide(entry, &store.place, store.backing.as_ref(), &mut Vec::new())?.0 {
+            ScratchAction::DecideOnceRunning(entry, disks) => {
+                let ((place, instance), disks) = tokio::try_join!(self.place(entry), array::rescan(disks))?;
+                let backing = Backing::observe(disks, true, &place, instance, provenance()).await?;
+                for action in disk::decide(entry, &place, backing.as_ref(), &mut Vec::new())?.0 {
                     tracing::info!("{}", action.describe().summary);
                     action.apply().await?;
                 }
@@ -197,7 +206,7 @@ impl Action for ScratchAction {
         match self {
             Self::Array(action) => action.describe(),
             Self::Disk(action) => action.describe(),
-            Self::DecideOnceRunning(entry) => DiskAction::DecideOnceAttached((**entry).clone()).describe(),
+            Self::DecideOnceRunning(entry, _) => DiskAction::DecideOnceAttached((**entry).clone()).describe(),
             Self::Change(change) => change.describe(),
         }
     }

@@ -53,7 +53,7 @@ pub enum AttachAction {
     Await(VolumeId),
     /// Uses the wait for EC2 to load what later steps would otherwise load one after another.
     LoadModules(Command),
-    EnableNfs,
+    PrepareNfs,
 }
 
 pub struct Request {
@@ -185,7 +185,7 @@ impl Step for Attach {
         }
         if !lanes.is_empty() {
             lanes.extend(self.modules().map(|command| vec![AttachAction::LoadModules(command)].into()));
-            lanes.extend(self.nfs.as_ref().map(|_| vec![AttachAction::EnableNfs].into()));
+            lanes.extend(self.nfs.as_ref().map(|_| vec![AttachAction::PrepareNfs].into()));
         }
         plan.together(lanes);
         Ok(plan)
@@ -199,9 +199,9 @@ impl Step for Attach {
                 let _ = command.output().await;
                 Ok(())
             }
-            AttachAction::EnableNfs => {
+            AttachAction::PrepareNfs => {
                 // If this fails, the `nfs` step tries again and says why.
-                let _ = self.nfs.as_ref().expect("planned from it").enable_server().await;
+                let _ = self.nfs.as_ref().expect("planned from it").prepare_server().await;
                 Ok(())
             }
             AttachAction::Await(id) => {
@@ -218,7 +218,7 @@ impl Action for AttachAction {
     fn describe(&self) -> Description {
         match self {
             Self::LoadModules(command) => Description::new(format!("meanwhile: {command}")),
-            Self::EnableNfs => Description::new("meanwhile: have the NFS server start at boot"),
+            Self::PrepareNfs => Description::new("meanwhile: have the NFS server start at boot, and start its helpers"),
             Self::Await(id) => Description::new(format!("{id}: wait for something else to attach it")),
             Self::Attach(request) => {
                 let Request { path, volume, points, under_way, taken, .. } = &**request;

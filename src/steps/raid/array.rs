@@ -63,17 +63,13 @@ pub struct Found {
 
 impl Found {
     pub async fn observe(disks: Vec<Disk>, instance: &InstanceId, provenance: Provenance) -> Result<Self> {
+        Self::of(Member::examine(disks).await?, instance, provenance).await
+    }
+
+    pub async fn of(members: Vec<Member>, instance: &InstanceId, provenance: Provenance) -> Result<Self> {
+        let disks = Vec::from_iter(members.iter().map(|member| member.disk.clone()));
         let intent_file = IntentFile::new(instance, "array", &disks);
-        let arrays = Array::holding(&disks).await;
-        let contents = try_join_all(disks.iter().map(|disk| async {
-            if arrays.iter().any(|array| array.members.contains(&disk.device.name)) {
-                Superblock::read(&disk.device).await
-            } else {
-                probe(&disk.device).await
-            }
-        }));
-        let (contents, intent) = tokio::try_join!(contents, intent_file.load())?;
-        let members = disks.into_iter().zip(contents).map(|(disk, content)| Member { disk, content }).collect();
+        let (arrays, intent) = (Array::holding(&disks).await, intent_file.load().await?);
         Ok(Self { members, arrays, provenance, intent_file, intent, fresh_uuid: Uuid::new_v4() })
     }
 
@@ -97,6 +93,17 @@ impl Found {
 }
 
 impl Member {
+    /// A disk that an array holds needs no probe.
+    pub async fn examine(disks: Vec<Disk>) -> Result<Vec<Self>> {
+        let arrays = Array::holding(&disks).await;
+        let examine = async |disk: Disk| {
+            let is_held = arrays.iter().any(|array| array.members.contains(&disk.device.name));
+            let content = if is_held { Superblock::read(&disk.device).await } else { probe(&disk.device).await }?;
+            Ok(Self { disk, content })
+        };
+        try_join_all(disks.into_iter().map(examine)).await
+    }
+
     fn superblock(&self) -> Option<&Superblock> {
         if let Content::RaidMember(superblock) = &self.content { Some(superblock) } else { None }
     }
@@ -324,7 +331,7 @@ impl ArrayAction {
 }
 
 /// The same disks, with whatever holds them now.
-async fn rescan(disks: &[Disk]) -> Result<Vec<Disk>> {
+pub async fn rescan(disks: &[Disk]) -> Result<Vec<Disk>> {
     let now = Inventory::local().await?.disks;
     let same =
         |disk: &Disk| now.iter().find(|other| other.device.name == disk.device.name && other.serial == disk.serial);

@@ -1,51 +1,107 @@
-//! cfn-signal and cfn-init beside AWS's own, against the same loopback server.
+//! The CloudFormation helpers beside AWS's own, against the same loopback server.
 
 use std::fs;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use pcboot_lab::{Cloud, InstanceSpec};
-use serde_json::{Map, json};
+use serde_json::{Map, Value, json};
 
 use crate::enclosure::{serve_metadata_at_its_address, timed};
+
+struct Work {
+    helper: &'static str,
+    size: String,
+    /// The resource's config for cfn-init.
+    config: Value,
+    /// For cfn-hup.
+    hooks: usize,
+    /// A file that shows that the work was done, if it leaves one.
+    proof: Option<String>,
+}
+
+fn work(helper: &'static str, size: impl ToString) -> Work {
+    Work { helper, size: size.to_string(), config: json!({}), hooks: 0, proof: None }
+}
+
+fn files(helper: &'static str, count: usize) -> Work {
+    let path = |n| format!("/srv/files/{}/{n}.conf", n % 20);
+    let file = |n| (path(n), json!({"content": "setting = value\n".repeat(20), "mode": "000640"}));
+    let config = json!({"files": Map::from_iter((0..count).map(file))});
+    Work { config, proof: (helper == "cfn-init").then(|| path(count - 1)), ..work(helper, format!("{count} files")) }
+}
+
+fn commands(count: usize) -> Work {
+    let command = |n| (format!("{n:03}"), json!({"command": format!("echo done >/srv/files/{n}")}));
+    let config = json!({"commands": Map::from_iter((0..count).map(command))});
+    Work { config, proof: Some(format!("/srv/files/{}", count - 1)), ..work("cfn-init", format!("{count} commands")) }
+}
+
+fn hooks(count: usize) -> Work {
+    Work { hooks: count, proof: Some(format!("/srv/files/{}", count - 1)), ..work("cfn-hup", format!("{count} hooks")) }
+}
+
+fn shell(script: &str, arguments: &[&str]) -> Result<()> {
+    timed(Command::new("sh").args(["-ec", script, "sh"]).args(arguments)).map(drop)
+}
+
+impl Work {
+    /// Empties the machine, and returns the helper's arguments.
+    fn prepare(&self, stack: &str, url: &str) -> Result<Vec<String>> {
+        shell("rm -rf /srv/files /var/lib/cfn-hup; mkdir /srv/files; sync -f /srv", &[])?;
+        let hook =
+            |n| format!("[h{n}]\ntriggers=post.add\npath=Resources.Head.Metadata\naction=echo >/srv/files/{n}\n");
+        fs::write("/srv/hooks.conf", String::from_iter((0..self.hooks).map(hook)))?;
+        fs::write("/srv/cfn-hup.conf", format!("[main]\nstack={stack}\nregion=eu-west-1\nurl={url}\n"))?;
+        let words = match self.helper {
+            "cfn-hup" => "--no-daemon --config /srv".into(),
+            _ => format!("--stack {stack} --resource Head --region eu-west-1 --url {url}"),
+        };
+        Ok(words.split(' ').map(str::to_owned).collect())
+    }
+}
 
 pub fn report(binary: &str) -> Result<()> {
     let originals = std::env::var("TOOLS").context("TOOLS")? + "/python2/bin";
     // Both start as on a new instance. A file that was just written is cached in larger pieces, which count as memory.
     let forget = r#"sync; find "$@" -type f '(' -name 'python*' -o -name '*.so*' -o -name pcboot ')' -exec dd if={} iflag=nocache count=0 ';'"#;
-    timed(Command::new("sh").args(["-c", forget, "sh", binary, &format!("{originals}/..")]))?;
+    shell(forget, &[binary, &format!("{originals}/..")])?;
     let cloud = Cloud::start()?;
     let instance = cloud.add_instance(InstanceSpec { imds_v1: true, ..Default::default() })?;
     serve_metadata_at_its_address(&instance)?;
+    shell("mkdir /srv/tree; cd /srv/tree; seq 6000000 | split -l 3000 -a 4 -d; tar czf ../tree.tar.gz .", &[])?;
+    let sources =
+        json!({"sources": {"/srv/files": cloud.serve(&instance, "tree.tar.gz", fs::read("/srv/tree.tar.gz")?)}});
+    let archive =
+        Work { config: sources, proof: Some("/srv/files/x1999".into()), ..work("cfn-init", "a tar.gz of 2,000 files") };
+    let all = [
+        work("cfn-signal", "one signal"),
+        files("cfn-init", 5),
+        files("cfn-init", 500),
+        commands(100),
+        archive,
+        files("cfn-get-metadata", 5),
+        files("cfn-get-metadata", 500),
+        hooks(1),
+        hooks(100),
+    ];
     let mut stacks = 0..;
-    for (name, files) in [("cfn-signal", 0), ("cfn-init", 5), ("cfn-init", 500)] {
-        let file = |n| {
-            (
-                format!("/srv/files/{}/{n}.conf", n % 20),
-                json!({"content": "setting = value\n".repeat(20), "mode": "000640"}),
-            )
-        };
-        let metadata =
-            json!({"AWS::CloudFormation::Init": {"config": {"files": Map::from_iter((0..files).map(file))}}});
-        let programs = [vec![format!("{originals}/{name}")], vec![binary.into(), name.into()]];
+    for work in all {
+        let Work { helper, size, .. } = &work;
+        let programs = [vec![format!("{originals}/{helper}")], vec![binary.into(), helper.to_string()]];
         let mut run = |turn: usize, wrapper: &[&str]| {
             let stack = format!("wx{}", stacks.next().unwrap());
             cloud.add_resource(&stack, "Head", 1);
-            cloud.set_metadata(&stack, "Head", &metadata);
-            timed(Command::new("sh").args(["-c", "rm -rf /srv/files; mkdir /srv/files; sync -f /srv"]))?;
-            let mut words = wrapper.iter().copied().chain(programs[turn].iter().map(String::as_str));
-            let mut command = Command::new(words.next().unwrap());
-            command.env_clear().env("PATH", "/usr/bin").args(words).args([
-                "--stack",
-                &stack,
-                "--resource",
-                "Head",
-                "--region",
-                "eu-west-1",
-            ]);
-            let took = timed(command.args(["--url", &instance.aws_url()]))?;
-            let last = format!("/srv/files/{}/{}.conf", (files + 19) % 20, files - 1);
-            ensure!(cloud.stack_status(&stack) == "CREATE_COMPLETE" || fs::exists(last)?, "{name} did nothing");
+            if *helper != "cfn-signal" {
+                // cfn-hup passes over a resource that still awaits a signal.
+                cloud.complete_resource(&stack, "Head");
+            }
+            cloud.set_metadata(&stack, "Head", &json!({"AWS::CloudFormation::Init": {"config": work.config}}));
+            let arguments = work.prepare(&stack, &instance.aws_url())?;
+            let mut words = wrapper.iter().copied().chain(programs[turn].iter().chain(&arguments).map(String::as_str));
+            let took = timed(Command::new(words.next().unwrap()).env_clear().env("PATH", "/usr/bin").args(words))?;
+            let is_done = work.proof.as_ref().map_or(Ok(true), fs::exists)?;
+            ensure!(is_done && cloud.stack_status(&stack) == "CREATE_COMPLETE", "{helper} did nothing");
             Ok(took)
         };
         let [theirs, ours] = super::medians(15, |turn| run(turn, &[]))?.map(|time| time.as_secs_f64() * 1000.0);
@@ -54,7 +110,7 @@ pub fn report(binary: &str) -> Result<()> {
             Ok(fs::read_to_string("/run/peak")?.trim().parse::<f64>()? / 1024.0)
         };
         println!(
-            "{name}, {files} files: {ours:.1} ms, {:.1} times faster than {theirs:.1} ms; {:.1} MiB against {:.1}",
+            "{helper}, {size}: {ours:.1} ms, {:.1} times faster than {theirs:.1} ms; {:.1} MiB against {:.1}",
             theirs / ours,
             peak(1)?,
             peak(0)?

@@ -5,21 +5,22 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use pcboot_lab::{Cloud, Guest, InstanceSpec, InstanceType};
 
+use crate::Setting;
 use crate::head::{calls, timed};
 
 const HEAD: &str = "cluster: wx
 storage: [{path: /a}, {path: /b}, {path: /c}]
 slurm: {munge_key: {kms: alias/wx}, queues: [{name: cpu, instance_types: [lab.small], max: 100}]}";
 
-pub fn report(binary: &str, rounds: usize) -> Result<()> {
-    let cloud = Cloud::start()?;
+pub fn report(setting: &Setting) -> Result<()> {
+    let (cloud, binary) = (Cloud::start()?, &setting.binary);
     cloud.add_key("alias/wx");
     cloud.add_instance_type(InstanceType::GUEST);
-    let spec = InstanceSpec { instance_type: InstanceType::GUEST.name, ..Default::default() };
+    let spec = InstanceSpec { instance_type: InstanceType::GUEST.name, ..setting.instance() };
     let head_instance = cloud.add_instance(spec.clone())?;
     let head = Guest::boot(&head_instance, binary)?;
     head.write("/etc/pcboot/config.yaml", HEAD)?;
-    println!("head, with a queue and no volumes: {:.2} s (one run)", timed(&head, "pcboot run")?.as_secs_f64());
+    head.sh("pcboot run")?;
 
     let (mut number, mut details) = (0, String::new());
     let mut join = |by_script: bool| -> Result<Duration> {
@@ -43,7 +44,13 @@ pub fn report(binary: &str, rounds: usize) -> Result<()> {
         Ok(took)
     };
     println!("compute, the first of its type: {:.2} s (one run)", join(false)?.as_secs_f64());
-    let [floor, ours] = super::medians(rounds, |turn| join(turn == 0))?.map(|time| time.as_secs_f64());
+    let [floor, ours] = super::medians(setting.rounds, |turn| join(turn == 0))?.map(|time| time.as_secs_f64());
     println!("compute, 3 mounts: {ours:.2} s, {:.2} times the floor's {floor:.2} s\n{details}", ours / floor);
+
+    let login = Guest::boot(&cloud.add_instance(spec)?, binary)?;
+    login.write("/etc/pcboot/config.yaml", format!("node_type: login\nhead: {}", head_instance.ip))?;
+    login.run("systemctl is-system-running --wait")?;
+    println!("login, 3 mounts: {:.2} s (one run)", timed(&login, "pcboot run")?.as_secs_f64());
+    println!("{}", login.sh("pcboot timeline")?);
     Ok(())
 }

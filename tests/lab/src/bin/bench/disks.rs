@@ -6,11 +6,12 @@ use anyhow::Result;
 use pcboot_lab::{Cloud, Guest, InstanceSpec};
 use serde_json::json;
 
+use crate::Setting;
 use crate::head::{timed, volumes};
 
-fn prepare(binary: &str, by_cloud_init: bool) -> Result<Duration> {
+fn prepare(setting: &Setting, by_cloud_init: bool) -> Result<Duration> {
     let cloud = Cloud::start()?;
-    let instance = cloud.add_instance(InstanceSpec { cloud_init: by_cloud_init, ..Default::default() })?;
+    let instance = cloud.add_instance(InstanceSpec { cloud_init: by_cloud_init, ..setting.instance() })?;
     let (mut entries, mut filesystems, mut mounts) = (Vec::new(), Vec::new(), Vec::new());
     for (volume, letter) in volumes(&cloud, 4)?.iter().zip('f'..) {
         cloud.attach(volume, &instance, &format!("/dev/sd{letter}"))?;
@@ -21,7 +22,7 @@ fn prepare(binary: &str, by_cloud_init: bool) -> Result<Duration> {
         );
         mounts.push(json!([device, format!("/{letter}"), "ext4", "defaults,nofail"]));
     }
-    let guest = Guest::boot(&instance, binary)?;
+    let guest = Guest::boot(&instance, &setting.binary)?;
     guest.run("systemctl is-system-running --wait")?;
     let took = if by_cloud_init {
         let run = |modules: &[[&str; 2]]| {
@@ -40,8 +41,9 @@ fn prepare(binary: &str, by_cloud_init: bool) -> Result<Duration> {
     Ok(took)
 }
 
-pub fn report(binary: &str, rounds: usize) -> Result<()> {
-    let [theirs, ours] = super::medians(rounds, |turn| prepare(binary, turn == 0))?.map(|time| time.as_secs_f64());
+pub fn report(setting: &Setting) -> Result<()> {
+    let [theirs, ours] =
+        super::medians(setting.rounds, |turn| prepare(setting, turn == 0))?.map(|time| time.as_secs_f64());
     println!("4 attached disks: {ours:.2} s, {:.1} times faster than cloud-init's {theirs:.2} s", theirs / ours);
     Ok(())
 }

@@ -1,8 +1,9 @@
 //! Namespaces in which programs can be timed on the host: no network but loopback, and scratch files for the machine's.
 
+use std::fs::{self, Permissions};
 use std::io;
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -21,9 +22,9 @@ exec "$@"
 "#;
 
 /// Does `work` in a copy of this program that is inside the namespaces.
-pub fn enclosed(binary: &str, part: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn enclosed(binary: &str, part: &str, work: fn(&str) -> Result<()>) -> Result<()> {
     if std::env::var_os(MARK).is_some() {
-        return work();
+        return work(binary);
     }
     let root = tempfile::tempdir()?;
     let mut command = Command::new("unshare");
@@ -31,7 +32,7 @@ pub fn enclosed(binary: &str, part: &str, work: impl FnOnce() -> Result<()>) -> 
         command.args(["--map-auto", "--map-root-user"]);
     }
     command.args(["--net", "--mount", "sh", "-c", ENTER, "sh"]).arg(root.path());
-    ensure!(command.arg(std::env::current_exe()?).args([binary, "1", part]).env(MARK, "1").status()?.success());
+    ensure!(command.arg(std::env::current_exe()?).args([binary, "1", "1", part]).env(MARK, "1").status()?.success());
     Ok(())
 }
 
@@ -52,6 +53,25 @@ pub fn serve_metadata_at_its_address(instance: &Instance) -> Result<()> {
         })
     });
     Ok(())
+}
+
+/// Where stand-ins for Slurm's programs are, since the host has no controller.
+const STAND_INS: &str = "/srv/bin";
+
+/// Makes them. They give Slurm's version, and /srv/nodes as its nodes.
+pub fn stand_in_for_slurm() -> Result<()> {
+    let script = "#!/bin/sh\ncase $* in *nodes) cat /srv/nodes ;; *) echo slurm 24.11.5 ;; esac\n";
+    fs::create_dir(STAND_INS)?;
+    for path in ["slurmctld", "scontrol"].map(|name| format!("{STAND_INS}/{name}")) {
+        fs::write(&path, script).and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o755)))?;
+    }
+    Ok(())
+}
+
+/// Times pcboot as on this instance.
+pub fn timed_on(instance: &Instance, binary: &str, arguments: &[&str]) -> Result<Duration> {
+    let path = format!("{STAND_INS}:/usr/sbin:/usr/bin");
+    timed(Command::new(binary).args(arguments).env_clear().envs(instance.env()).env("PATH", path))
 }
 
 pub fn timed(command: &mut Command) -> Result<Duration> {

@@ -4,14 +4,18 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use pcboot_lab::{Cloud, Guest, Instance, InstanceSpec, Volume, VolumeSpec};
+use pcboot_lab::{Cloud, Guest, Instance, Volume, VolumeSpec};
+
+use crate::Setting;
 
 #[derive(Clone, Copy)]
 enum Contender {
-    Pcboot,
+    /// With more for its config.
+    Pcboot(&'static str),
     Script(&'static str),
 }
 
+const PCBOOT: Contender = Contender::Pcboot("");
 const FLOOR: Contender = Contender::Script(include_str!("floor.sh"));
 const SERIAL: Contender = Contender::Script(include_str!("serial.sh"));
 
@@ -33,15 +37,16 @@ struct Booted {
 }
 
 /// Boots with one volume and a RAID 0 of `members`.
-fn boot(binary: &str, contender: Contender, members: usize) -> Result<Booted> {
+fn boot(setting: &Setting, contender: Contender, members: usize) -> Result<Booted> {
     let cloud = Cloud::start()?;
     cloud.set_attach_latency(Duration::from_secs(2));
     cloud.add_resource("wx", "Head", 1);
-    let instance = cloud.add_instance(InstanceSpec::default())?;
+    cloud.add_key("alias/wx");
+    let instance = cloud.add_instance(setting.instance())?;
     let ids = Vec::from_iter(volumes(&cloud, 1 + members)?.into_iter().map(|volume| volume.id));
-    let guest = Guest::boot(&instance, binary)?;
+    let guest = Guest::boot(&instance, &setting.binary)?;
     let command = match contender {
-        Contender::Pcboot => {
+        Contender::Pcboot(more) => {
             guest.write("/root/time", std::fs::read("/usr/bin/time")?)?;
             guest.sh("chmod +x /root/time")?;
             let (shared, raid) = (&ids[0], ids[1..].join(", "));
@@ -50,7 +55,7 @@ fn boot(binary: &str, contender: Contender, members: usize) -> Result<Booted> {
             );
             guest.write(
                 "/etc/pcboot/config.yaml",
-                format!("storage: {storage}\nsignal: [{{stack: wx, resource: Head}}]"),
+                format!("storage: {storage}\nsignal: [{{stack: wx, resource: Head}}]\n{more}"),
             )?;
             "/root/time -f '%M KiB at the peak of its largest process' -o /run/peak pcboot run".into()
         }
@@ -75,13 +80,13 @@ pub fn calls(cloud: &Cloud, instance: &Instance) -> String {
     Vec::from_iter(counts.iter().map(|(action, count)| format!("{count} {action}"))).join(", ")
 }
 
-pub fn report(binary: &str, rounds: usize, members: usize) -> Result<()> {
+pub fn report(setting: &Setting, members: usize) -> Result<()> {
     let (mut booted, mut details) = (None, String::new());
-    let [floor, first, second] = super::medians(rounds, |turn| match (turn, booted.take()) {
-        (0, _) => Ok(boot(binary, FLOOR, members)?.took),
+    let [floor, first, second] = super::medians(setting.rounds, |turn| match (turn, booted.take()) {
+        (0, _) => Ok(boot(setting, FLOOR, members)?.took),
         (_, Some(guest)) => timed(&guest, "pcboot run"),
         (_, None) => {
-            let Booted { took, guest, calls } = boot(binary, Contender::Pcboot, members)?;
+            let Booted { took, guest, calls } = boot(setting, PCBOOT, members)?;
             details = format!("  {calls}\n  {}", guest.sh("cat /run/peak; pcboot timeline")?);
             booted = Some(guest);
             Ok(took)
@@ -94,12 +99,27 @@ pub fn report(binary: &str, rounds: usize, members: usize) -> Result<()> {
     Ok(())
 }
 
-pub fn report_serial(binary: &str, rounds: usize) -> Result<()> {
-    let times = super::medians(rounds, |turn| Ok(boot(binary, [SERIAL, Contender::Pcboot][turn], 5)?.took))?;
+pub fn report_serial(setting: &Setting) -> Result<()> {
+    let times = super::medians(setting.rounds, |turn| Ok(boot(setting, [SERIAL, PCBOOT][turn], 5)?.took))?;
     let [serial, ours] = times.map(|time| time.as_secs_f64());
     println!(
         "head, 1 + 5 volumes: {ours:.2} s, {:.1} times faster than the serial script's {serial:.2} s",
         serial / ours
     );
+    Ok(())
+}
+
+/// Every step of a head that has work to do. There is no script to compare it with.
+pub fn report_whole(setting: &Setting) -> Result<()> {
+    const MORE: &str = "cluster: wx
+slurm: {munge_key: {kms: alias/wx}, queues: [{name: cpu, instance_types: [m5.large], max: 1000}]}
+hooks: {on_start: [{script: /bin/true}], on_configured: [{script: /bin/true}]}";
+    let mut details = String::new();
+    let [took] = super::medians(setting.rounds, |_| {
+        let Booted { took, guest, calls } = boot(setting, Contender::Pcboot(MORE), 2)?;
+        details = format!("  {calls}\n  {}", guest.sh("cat /run/peak; pcboot timeline")?);
+        Ok(took)
+    })?;
+    println!("head, 1 + 2 volumes, two hooks and a queue of 1,000: {:.2} s\n{details}", took.as_secs_f64());
     Ok(())
 }

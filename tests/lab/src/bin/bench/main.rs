@@ -5,11 +5,27 @@ mod commands;
 mod compute;
 mod disks;
 mod enclosure;
+mod fleet;
 mod head;
+mod scratch;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use pcboot_lab::InstanceSpec;
+
+/// What the parts that boot guests are given.
+struct Setting {
+    binary: String,
+    rounds: usize,
+    cpus: u32,
+}
+
+impl Setting {
+    fn instance(&self) -> InstanceSpec {
+        InstanceSpec { cpus: self.cpus, ..Default::default() }
+    }
+}
 
 /// Medians of `rounds` runs of each contender, taken in turn so that a busy machine slows them alike.
 fn medians<const N: usize>(rounds: usize, mut run: impl FnMut(usize) -> Result<Duration>) -> Result<[Duration; N]> {
@@ -23,31 +39,28 @@ fn medians<const N: usize>(rounds: usize, mut run: impl FnMut(usize) -> Result<D
     }))
 }
 
+type Part = fn(&Setting) -> Result<()>;
+
+const PARTS: [(&str, Part); 11] = [
+    ("commands", |setting| enclosure::enclosed(&setting.binary, "commands", commands::report)),
+    ("fleet", |setting| enclosure::enclosed(&setting.binary, "fleet", fleet::report)),
+    ("cfn", |setting| enclosure::enclosed(&setting.binary, "cfn", cfn::report)),
+    ("head-3", |setting| head::report(setting, 2)),
+    ("head-6", |setting| head::report(setting, 5)),
+    ("head-20", |setting| head::report(setting, 19)),
+    ("serial", head::report_serial),
+    ("whole", head::report_whole),
+    ("disks", disks::report),
+    ("scratch", scratch::report),
+    ("compute", compute::report),
+];
+
 fn main() -> Result<()> {
     let mut arguments = std::env::args().skip(1);
-    let binary = arguments.next().context("usage: bench PATH-TO-PCBOOT ROUNDS [PART...]")?;
-    let rounds = arguments.next().context("how many rounds?")?.parse()?;
-    let parts: Vec<_> = arguments.collect();
-    let wanted = |part: &str| parts.is_empty() || parts.iter().any(|name| name == part);
-    if wanted("commands") {
-        enclosure::enclosed(&binary, "commands", || commands::report(&binary))?;
-    }
-    if wanted("cfn") {
-        enclosure::enclosed(&binary, "cfn", || cfn::report(&binary))?;
-    }
-    for (part, members) in [("head-3", 2), ("head-6", 5), ("head-20", 19)] {
-        if wanted(part) {
-            head::report(&binary, rounds, members)?;
-        }
-    }
-    if wanted("disks") {
-        disks::report(&binary, rounds)?;
-    }
-    if wanted("compute") {
-        compute::report(&binary, rounds)?;
-    }
-    if wanted("serial") {
-        head::report_serial(&binary, rounds)?;
-    }
-    Ok(())
+    let mut next = || arguments.next().context("usage: bench PATH-TO-PCBOOT ROUNDS CPUS [PART...]");
+    let setting = Setting { binary: next()?, rounds: next()?.parse()?, cpus: next()?.parse()? };
+    let (wanted, names) = (Vec::from_iter(arguments), PARTS.map(|(name, _)| name));
+    ensure!(wanted.iter().all(|name| names.contains(&&**name)), "the parts are {}", names.join(", "));
+    let mut parts = PARTS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|other| other == name));
+    parts.try_for_each(|(_, report)| report(&setting))
 }
