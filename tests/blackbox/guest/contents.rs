@@ -1,7 +1,6 @@
 //! Whatever a disk holds, it is adopted or refused, and never overwritten.
 
 use std::fs::File;
-use std::hash::{DefaultHasher, Hasher};
 use std::io::Read;
 use std::os::unix::fs::FileExt;
 
@@ -46,15 +45,15 @@ impl<'a> Disk<'a> {
     }
 
     /// Covers every byte. Holes are zeros, and are not read.
-    fn checksum(&self) -> Result<u64> {
-        let (mut hasher, mut offset, mut chunk) = (DefaultHasher::new(), 0, vec![0; 1 << 20]);
+    fn checksum(&self) -> Result<u32> {
+        let (mut hasher, mut offset, mut chunk) = (flate2::Crc::new(), 0, vec![0; 1 << 20]);
         while let Ok(start) = lseek(&self.file, offset, Whence::SeekData) {
             let count = self.file.read_at(&mut chunk, start as u64)?;
-            hasher.write_i64(start);
-            hasher.write(&chunk[..count]);
+            hasher.update(&start.to_le_bytes());
+            hasher.update(&chunk[..count]);
             offset = start + count as i64;
         }
-        Ok(hasher.finish())
+        Ok(hasher.sum())
     }
 
     fn config(&self, more: &str) -> String {

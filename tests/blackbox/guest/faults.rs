@@ -43,7 +43,7 @@ fn sick_node(node: &Node) -> Result<()> {
 
 fn passing_faults(node: &Node) -> Result<()> {
     let lost_reply = Fault::ErrorAfterEffect { status: 503, code: "Unavailable", message: "Scripted." };
-    let scripts: [&[(&str, usize, Fault)]; 8] = [
+    let scripts: [&[(&str, usize, Fault)]; 7] = [
         &[("AttachVolume", 1, lost_reply), ("DescribeVolumes", 3, Fault::StaleRead)],
         &[
             ("AttachVolume", 2, refusal(503, "RequestLimitExceeded")),
@@ -66,19 +66,22 @@ fn passing_faults(node: &Node) -> Result<()> {
             ("imds:dynamic/*", 2, refusal(429, "")),
             ("imds:meta-data/iam/*", 1, refusal(401, "")),
         ],
-        &[("AttachVolume", 1, Fault::StuckAttaching)],
-        &[("AttachVolume", 1, Fault::DroppedAttach)],
+        &[("AttachVolume", 1, Fault::StuckAttaching), ("AttachVolume", 1, Fault::DroppedAttach)],
     ];
     for script in scripts {
-        let [volume] = node.volumes();
+        // Each fault of AttachVolume has a volume to itself, so that their waits overlap.
+        let count = script.iter().filter(|(action, ..)| *action == "AttachVolume").count().max(1);
+        let volumes = &node.volumes::<2>()[..count];
+        let entries =
+            Vec::from_iter(volumes.iter().map(|volume| volume_entry(&format!("/{}", volume.id), volume, PRIVATE)));
         script.iter().for_each(|(action, times, fault)| node.cloud.inject(action, *times, *fault));
-        let output = node.pcboot(
-            "step attach",
-            &(storage(&[volume_entry("/data", &volume, PRIVATE)]) + "timeouts: {attach: 30s}"),
-        )?;
+        let output = node.pcboot("step attach", &(storage(&entries) + "timeouts: {attach: 30s}"))?;
         assert_eq!(output.code, 0, "{script:?}: {}", output.stderr);
         node.cloud.clear_faults();
-        assert_eq!(node.cloud.attachments(&node.instance).iter().filter(|(_, id)| *id == volume.id).count(), 1);
+        let attached = node.cloud.attachments(&node.instance);
+        for volume in volumes {
+            assert_eq!(attached.iter().filter(|(_, id)| *id == volume.id).count(), 1);
+        }
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! A cluster outlives a stop, a missing volume, and its head.
 
-use pcboot_lab::{InstanceSpec, Restart, wait_for};
+use pcboot_lab::{InstanceSpec, Restart};
 
 use crate::support::cluster::{self, compute, start_long_job};
 use crate::support::{Checks, Node, Result, assert_has, case, raid_entry, storage, volume_entry};
@@ -37,8 +37,12 @@ fn a_cluster_survives_what_happens_to_its_head() -> Result<()> {
         assert_has(&head.run("pcboot run")?.stderr, &["slurmctld/clustername", "slurmctld     changed"]);
         head.write("/tmp/moved", config.replace("state_dir", "# state_dir"))?;
         head.run("pcboot step mount /tmp/moved")?.fails(1, &["[state-directory]", "put `state_dir` back"]);
-        node.pcboot("run", &compute(&head, "cpu-1"))?.succeeds();
         Ok(())
+    })?;
+    case("a job that was waiting for a node runs once the node has joined", || {
+        head.sh("sbatch -w cpu-1 -o /dev/null -D / --wrap 'touch /raid/waited'")?;
+        node.pcboot("run", &compute(&head, "cpu-1"))?.succeeds();
+        head.wait_until("test -e /raid/waited && test -z \"$(squeue -h)\"")
     })?;
     case("a compute node comes back from a reboot by itself", || {
         node.reboot()?;
@@ -89,7 +93,8 @@ fn a_cluster_survives_what_happens_to_its_head() -> Result<()> {
         heir.write("/etc/pcboot/config.yaml", &config)?;
 
         let run = heir.spawn("pcboot run")?;
-        wait_for("the new head to wait", || heir.console().contains("meanwhile"))?;
+        heir.wait_until("systemctl is-active nfsdcld")?;
+        heir.sh("systemctl is-enabled nfs-server; ! systemctl is-active nfs-server")?;
         [&shared, &left, &right, &extra].into_iter().try_for_each(|volume| cloud.detach(volume))?;
 
         run.wait()?.succeeds();
