@@ -125,6 +125,16 @@ impl Managed {
         edit.map(Change::Edit).into_iter().chain(enable).collect()
     }
 
+    /// The same for a unit of pcboot's own that is not started before the next boot. While it is new, systemd holds
+    /// nothing of it that a reload would bring up to date, and with `--root` systemctl only makes the links.
+    pub fn install_for_next_boot(&self, text: String) -> Vec<Change> {
+        if self.file.content.is_some() {
+            return self.install(text);
+        }
+        let enable = Change::Run(systemd::systemctl(["--root=/", "enable", self.unit.name]));
+        self.file.edit(text).map(Change::Edit).into_iter().chain([enable]).collect()
+    }
+
     /// Takes a unit of pcboot's own away again.
     pub fn withdraw(&self) -> Vec<Change> {
         let disable = || Change::Run(systemd::systemctl(["disable", "--now", self.unit.name]));

@@ -128,7 +128,7 @@ impl Step for Gpu {
             (!is_persistent)
                 .then(|| watched(Cause::GpuDriver, Change::Run(Command::new(NVIDIA_SMI).args(["-pm", "1"])))),
         );
-        plan.then(service.install(format!(
+        plan.then(service.install_for_next_boot(format!(
             "[Unit]\nDescription=Load NVIDIA's driver and keep it loaded\nBefore=slurmd.service {FABRIC_UNIT}\n\
              [Service]\nType=oneshot\nTimeoutStartSec=2min\nExecStart=/sbin/modprobe --all nvidia nvidia-uvm\nExecStart={nvidia_smi} -pm 1\n\
              [Install]\nWantedBy=multi-user.target\n"

@@ -175,7 +175,8 @@ impl Step for Scratch {
              Before=slurmd.service cloud-final.service\n[Service]\nType=oneshot\nExecStart={}\n[Install]\nWantedBy=multi-user.target\n",
             systemd::call_pcboot(&format!("step scratch {CONFIG}"))
         );
-        let install = config.edit(format!("{alone}\n")).map(Change::Edit).into_iter().chain(service.install(unit));
+        let install =
+            config.edit(format!("{alone}\n")).map(Change::Edit).into_iter().chain(service.install_for_next_boot(unit));
         plan.together([
             Lane::for_entry(entry, actions),
             install.filter(|_| is_used).map(ScratchAction::Change).collect::<Vec<_>>().into(),

@@ -61,7 +61,12 @@ impl Sample {
         let (mut blocks, mut buffer) = (BTreeMap::new(), vec![0; READ]);
         let zeros: Arc<[u8]> = buffer[..BLOCK as usize].into();
         let keep = |block: &[u8]| if *block == *zeros { zeros.clone() } else { block.into() };
-        for (start, length) in ends.chain(between) {
+        let reads = Vec::from_iter(ends.chain(between));
+        // Asked for together, they take the volume's latency once and not a hundred times.
+        for (start, length) in &reads {
+            let _ = posix_fadvise(&file, *start as i64, *length as i64, PosixFadviseAdvice::POSIX_FADV_WILLNEED);
+        }
+        for (start, length) in reads {
             let bytes = &mut buffer[..length.min(size - start) as usize];
             file.read_exact_at(bytes, start)?;
             blocks.extend((start..).step_by(BLOCK as usize).zip(bytes.chunks(BLOCK as usize).map(keep)));

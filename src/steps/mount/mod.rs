@@ -191,6 +191,8 @@ impl Step for Mount {
             by_depth.entry(above.count()).or_default().push(Lane::for_entry(entry, actions.into_iter().flatten()));
         }
         let (cluster_actions, cluster_line) = cluster.map(ClusterDirectory::decide).unwrap_or_default();
+        // In `state_dir` it waits for every mount, and on the root disk for none.
+        by_depth.entry(if cluster_line.is_some() { usize::MAX } else { 1 }).or_default().push(cluster_actions.into());
         lines.extend(cluster_line.or(head.map(|head| crate::cluster::mount(head).fstab_line())));
 
         // While systemd has an old line for a path, it unmounts anything else that is mounted there.
@@ -200,7 +202,6 @@ impl Step for Mount {
         let pruned = pruning.as_ref().map_or(fstab, |edit| edit.result());
         plan.then(pruning.into_iter().flat_map(|edit| [Change::Edit(edit), Change::reload_systemd()]));
         by_depth.into_values().for_each(|lanes| plan.together(lanes));
-        plan.then(cluster_actions);
         plan.then(pruned.edit(fstab::with(pruned.bytes(), &lines)));
         Ok(plan)
     }

@@ -20,6 +20,10 @@ fn instance_store_is_kept_over_a_reboot_and_rebuilt_after_a_stop() -> Result<()>
         node.pcboot("run", CONFIG)?
             .fails(0, &[&format!("{first} is mounted at /mnt"), &format!("{second} holds swap")]);
         assert_eq!(node.sh("findmnt -no SOURCE /scratch; stat -c %a /scratch")?, format!("/dev/{third}\n1777"));
+        assert_eq!(
+            node.sh("systemctl show -P UnitFileState,NeedDaemonReload pcboot-scratch | sort | xargs")?,
+            "enabled no"
+        );
         node.run("pcboot run --json")?.changes_nothing();
         Ok(())
     })?;

@@ -1,6 +1,6 @@
 # The floor for instance store. It too must come back at the next boot.
 printf '[Service]\nExecStart=/root/script\n[Install]\nWantedBy=multi-user.target\n' >/etc/systemd/system/scratch.service
-systemctl enable scratch &
+systemctl --root=/ enable scratch &
 disks=(/dev/nvme[1-9]n1)
 device=${disks[0]}
 if ((${#disks[@]} > 1)); then
