@@ -70,6 +70,12 @@ impl<'a> Context<'a> {
         steps::nfs::Nfs { published: self.config.published(), imds: self.imds() }
     }
 
+    /// The `nfs` step, if this run has it and earlier steps can do some of its work.
+    fn early_nfs(&self) -> Option<steps::nfs::Nfs> {
+        let is_head_boot = self.only.is_none() && self.config.node_type() == NodeType::Head;
+        Some(self.nfs()).filter(|nfs| is_head_boot && nfs.can_prepare_early())
+    }
+
     fn state_dir(&self) -> Option<PathBuf> {
         self.config.state_dir.as_ref().map(|directory| directory.as_path().into())
     }
@@ -140,7 +146,7 @@ fn hooks(c: &Context, event: Event) -> Built {
 
 pub fn attach(c: &Context, entry: &Entry) -> Built {
     let (storage, kms) = (c.config.storage().into(), Kms(c.session.clone()));
-    let nfs = Some(c.nfs()).filter(|nfs| c.only.is_none() && nfs.can_prepare_early());
+    let nfs = c.early_nfs();
     let arrivals = steps::attach::Arrivals::new(c.ec2.clone());
     Rc::new(steps::attach::Attach { storage, ec2: c.ec2.clone(), kms, arrivals, deadline: entry.timeout.0, nfs })
 }
@@ -156,7 +162,12 @@ pub fn mount(c: &Context, _: &Entry) -> Built {
         }
         NodeType::Compute | NodeType::Login => Role::Client,
     };
-    Rc::new(steps::mount::Mount { storage: c.config.storage.clone(), role, ec2: c.ec2.clone() })
+    Rc::new(steps::mount::Mount {
+        storage: c.config.storage.clone(),
+        role,
+        precedes_nfs: c.early_nfs().is_some(),
+        ec2: c.ec2.clone(),
+    })
 }
 
 pub fn scratch(c: &Context, _: &Entry) -> Built {

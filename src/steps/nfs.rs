@@ -106,7 +106,7 @@ impl Nfs {
         if has_shares { server.install(ordering) } else { Vec::from_iter(server.file.edit(ordering).map(Change::Edit)) }
     }
 
-    /// Whether [`Self::prepare_server`] has anything to go by before the volumes are there.
+    /// Whether the server will be wanted, as far as can be told before the volumes are there.
     pub fn can_prepare_early(&self) -> bool {
         self.serves() && !self.published.coexist
     }

@@ -22,6 +22,7 @@ use crate::host::directory::Directory;
 use crate::host::files::Snapshot;
 use crate::host::mounts::Mounts;
 use crate::host::programs::{BLKID, CP, MOUNT, Program, UMOUNT};
+use crate::host::{distro, systemd};
 use crate::storage::filesystem;
 use crate::storage::fstab::{self, Line};
 use crate::storage::inventory::Inventory;
@@ -31,6 +32,8 @@ pub struct Mount {
     /// `None` leaves what is in fstab alone.
     pub storage: Option<Vec<Storage>>,
     pub role: Role,
+    /// Whether the `nfs` step follows in this run, and can have some of its work done early.
+    pub precedes_nfs: bool,
     pub ec2: Ec2,
 }
 
@@ -59,9 +62,16 @@ pub enum MountAction {
     Network(NetworkMount),
     /// A directory that only root may have made.
     Secure(PathBuf),
+    StartNfs,
     Change(Change),
 }
 wraps_change!(MountAction);
+
+impl MountAction {
+    fn formats(&self) -> bool {
+        matches!(self, Self::Disk(action) if matches!(**action, DiskAction::Format { .. }))
+    }
+}
 
 impl Mount {
     fn is_head(&self) -> bool {
@@ -174,12 +184,16 @@ impl Step for Mount {
             |line: &&Line| self.storage.is_none() && (head.is_none() || line.path != crate::cluster::DIRECTORY);
         let (mut by_depth, mut lines) =
             (BTreeMap::<usize, Vec<_>>::new(), Vec::from_iter(old.iter().filter(untouched).cloned()));
+        let mut are_new = Vec::new();
         for (entry, found) in self.entries().zip(&entries) {
             let decided = found
                 .as_ref()
                 .map_err(Clone::clone)
                 .and_then(|(place, found)| decide(entry, place, found, &mut plan.warnings));
             let (actions, line) = plan.tolerate(entry, decided)?.unzip();
+            if self.is_on_disks(entry) {
+                are_new.push(actions.iter().flatten().any(MountAction::formats));
+            }
             // An optional entry that is not there keeps the line that it had.
             let is_absent = entry.optional && (actions.is_none() || matches!(found, Ok((_, Found::Disk(None)))));
             lines.extend(if is_absent {
@@ -189,6 +203,10 @@ impl Step for Mount {
             });
             let above = self.entries().filter(|other| entry.path.as_path().starts_with(&other.path.value));
             by_depth.entry(above.count()).or_default().push(Lane::for_entry(entry, actions.into_iter().flatten()));
+        }
+        // Without its exports, a server calls every handle stale. But no client has one for a blank volume.
+        if self.precedes_nfs && !are_new.is_empty() && !are_new.contains(&false) {
+            by_depth.entry(1).or_default().push(vec![MountAction::StartNfs].into());
         }
         let (cluster_actions, cluster_line) = cluster.map(ClusterDirectory::decide).unwrap_or_default();
         // In `state_dir` it waits for every mount, and on the root disk for none.
@@ -211,6 +229,11 @@ impl Step for Mount {
             MountAction::Disk(action) => action.apply().await,
             MountAction::Network(mount) => mount.mount().await,
             MountAction::Secure(path) => cluster::secure(path).await,
+            MountAction::StartNfs => {
+                // If this fails, the `nfs` step tries again and says why.
+                let _ = systemd::systemctl(["start", distro::current().nfs_unit]).output().await;
+                Ok(())
+            }
             MountAction::Change(change) => change.apply().await,
         }
     }
@@ -222,6 +245,7 @@ impl Action for MountAction {
             Self::Disk(action) => action.describe(),
             Self::Network(mount) => mount.describe(),
             Self::Secure(path) => Description::new(format!("{}: a directory that root alone controls", path.display())),
+            Self::StartNfs => Description::new("meanwhile: start the NFS server"),
             Self::Change(change) => change.describe(),
         }
     }

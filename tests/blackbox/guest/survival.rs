@@ -97,7 +97,9 @@ fn a_cluster_survives_what_happens_to_its_head() -> Result<()> {
         heir.sh("systemctl is-enabled nfs-server; ! systemctl is-active nfs-server")?;
         [&shared, &left, &right, &extra].into_iter().try_for_each(|volume| cloud.detach(volume))?;
 
-        run.wait()?.succeeds();
+        let output = run.wait()?;
+        output.succeeds();
+        assert!(!output.stderr.contains("start the NFS server"), "{}", output.stderr);
         assert_eq!(heir.sh("md5sum </etc/munge/munge.key")?, key);
         assert_eq!((cloud.count("GenerateDataKey"), cloud.count("DetachVolume")), (1, 0));
         assert_handle_works(&node, &heir, "third")?;

@@ -30,7 +30,7 @@ fn the_template_boots_a_cluster_that_grows_and_shrinks() -> Result<()> {
         assert_has(head.run("pcboot status")?.succeeds(), &["`pcboot run` succeeded", "with user-data"]);
         assert_has(&head.sh("cat /run/cloud-init/result.json")?, &[r#""errors": []"#]);
         for log in [head.console(), head.sh("journalctl -t pcboot")?, head.sh("cat /var/log/pcboot.log")?] {
-            assert_has(&log, &["/raid: new RAID 0", "sent SUCCESS", "has already been run"]);
+            assert_has(&log, &["/raid: new RAID 0", "start the NFS server", "sent SUCCESS", "has already been run"]);
         }
         Ok(())
     })?;
