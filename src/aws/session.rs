@@ -90,6 +90,13 @@ impl Session {
         }))
     }
 
+    /// Has another thread read the system's certificates, which takes longer than all else before the first call.
+    /// The SDK reads them when it first makes a client, and never again.
+    pub fn read_certificates_early() {
+        let config = aws_sdk_ec2::Config::builder().behavior_version(behaviour());
+        tokio::task::spawn_blocking(|| aws_sdk_ec2::Client::from_conf(config.build()));
+    }
+
     /// The SDK's settings for this instance's region, once there are credentials.
     pub(super) async fn config(&self) -> Result<&SdkConfig> {
         self.config.get_or_try_init(|| async { self.config_in(&self.imds.identity().await?.region).await }).await
@@ -98,7 +105,7 @@ impl Session {
     pub(super) async fn config_in(&self, region: &str) -> Result<SdkConfig> {
         once_there(|| self.credentials()).await?;
         let timeouts = TimeoutConfig::builder().operation_attempt_timeout(Duration::from_secs(10));
-        Ok(aws_config::defaults(BehaviorVersion::v2026_12_14())
+        Ok(aws_config::defaults(behaviour())
             .region(Region::new(region.to_owned()))
             .credentials_provider(Provider(self.clone()))
             .retry_config(RetryConfig::standard().with_max_attempts(10).with_max_backoff(Duration::from_secs(5)))
@@ -135,6 +142,10 @@ impl Session {
         let too_new = |error: &ApiError| error.cause() == Cause::AccessDenied || error.is("AuthFailure");
         retry::persist(DENIAL_PATIENCE, || self.call(action, request()), too_new).await
     }
+}
+
+fn behaviour() -> BehaviorVersion {
+    BehaviorVersion::v2026_12_14()
 }
 
 async fn once_there<F: Future<Output = Result<Option<Credentials>>>>(fetch: impl Fn() -> F) -> Result<Credentials> {

@@ -90,7 +90,8 @@ pub fn slurm_files_may_be_mounted(config: &Config) -> bool {
 }
 
 pub fn discover(c: &Context, _: &Entry) -> Built {
-    Rc::new(steps::discover::Discover { storage: c.config.storage().into(), ec2: c.ec2.clone() })
+    let precedes_attach = c.config.node_type() == NodeType::Head && c.config.hooks(Event::Start).is_empty();
+    Rc::new(steps::discover::Discover { storage: c.config.storage().into(), ec2: c.ec2.clone(), precedes_attach })
 }
 
 pub fn join(c: &Context, entry: &Entry) -> Built {

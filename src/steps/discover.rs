@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 
 use super::{Plan, Step};
+use crate::aws::Session;
 use crate::aws::ec2::Ec2;
 use crate::aws::imds::Imds;
 use crate::config::Storage;
@@ -13,6 +14,22 @@ use crate::storage::inventory::{Disk, Inventory};
 pub struct Discover {
     pub storage: Vec<Storage>,
     pub ec2: Ec2,
+    /// Whether `attach` follows with no hook between, which could install a proxy's certificate.
+    pub precedes_attach: bool,
+}
+
+impl Discover {
+    async fn scan(&self) -> Result<Inventory> {
+        let volumes = || self.storage.iter().flat_map(Storage::volumes);
+        if volumes().next().is_none() {
+            return Ok(Inventory::default());
+        }
+        let inventory = Inventory::scan(&self.ec2).await?;
+        if self.precedes_attach && !volumes().all(|id| inventory.has_mounted(id)) {
+            Session::read_certificates_early();
+        }
+        Ok(inventory)
+    }
 }
 
 /// Fetches the instance's identity, and says what it is.
@@ -31,11 +48,7 @@ impl Step for Discover {
     }
 
     async fn observe(&self) -> Result<Inventory> {
-        introduce(&self.ec2.session.imds).await?;
-        if self.storage.iter().all(|entry| entry.volumes().is_empty()) {
-            return Ok(Inventory::default());
-        }
-        Inventory::scan(&self.ec2).await
+        Ok(tokio::try_join!(self.scan(), introduce(&self.ec2.session.imds))?.0)
     }
 
     fn plan(&self, inventory: Inventory) -> Result<Plan<Infallible>> {

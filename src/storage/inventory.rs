@@ -189,6 +189,10 @@ impl Inventory {
         .await
     }
 
+    pub fn has_mounted(&self, volume: &VolumeId) -> bool {
+        self.disk(volume).is_some_and(|disk| !disk.device.all_mounts().is_empty())
+    }
+
     /// Adds what EC2's mapping tells: a Xen disk's volume, and any disk's attachment name.
     pub fn identify(&mut self, instance: &Instance) {
         for disk in &mut self.disks {

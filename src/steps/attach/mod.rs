@@ -125,8 +125,7 @@ impl Step for Attach {
         } else {
             Inventory::default()
         };
-        let unmounted = |id: &&VolumeId| inventory.disk(id).is_none_or(|disk| disk.device.all_mounts().is_empty());
-        let wanted: Vec<_> = self.managed().filter(unmounted).cloned().collect();
+        let wanted: Vec<_> = self.managed().filter(|id| !inventory.has_mounted(id)).cloned().collect();
         let (mut instance, mut volumes, mut obstacles) = (Instance::default(), Vec::new(), HashMap::new());
         if wanted.iter().any(|id| inventory.disk(id).is_none()) {
             inventory = inventory.with_attachment_names().await;
