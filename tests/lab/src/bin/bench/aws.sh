@@ -1,11 +1,13 @@
 # What the scripts need in order to call AWS and find disks. $instance and $role are given.
 set -euo pipefail
-imds=http://169.254.169.254/latest
-token=$(curl -fsX PUT -H 'X-aws-ec2-metadata-token-ttl-seconds: 600' $imds/api/token)
-keys=$(curl -fs -H "X-aws-ec2-metadata-token: $token" "$imds/meta-data/iam/security-credentials/$role")
-for name in AccessKeyId SecretAccessKey Token; do
-    [[ $keys =~ \"$name\"\ *:\ *\"([^\"]*)\" ]] && declare "$name=${BASH_REMATCH[1]}"
-done
+log_in() {
+    imds=http://169.254.169.254/latest
+    token=$(curl -fsX PUT -H 'X-aws-ec2-metadata-token-ttl-seconds: 600' $imds/api/token)
+    keys=$(curl -fs -H "X-aws-ec2-metadata-token: $token" "$imds/meta-data/iam/security-credentials/$role")
+    for name in AccessKeyId SecretAccessKey Token; do
+        [[ $keys =~ \"$name\"\ *:\ *\"([^\"]*)\" ]] && declare -g "$name=${BASH_REMATCH[1]}"
+    done
+}
 
 aws() {
     curl -fs --aws-sigv4 "aws:amz:eu-west-1:$1" --user "$AccessKeyId:$SecretAccessKey" \

@@ -8,6 +8,7 @@ publish() {
     echo "$1 $2 ext4 nofail 0 0" >>/etc/fstab
 }
 
+log_in
 index=0
 for volume; do
     point=/dev/sd${letters[index++]}

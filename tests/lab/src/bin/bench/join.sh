@@ -8,7 +8,9 @@ share() {
 
 for path in /a /b /c; do share "$1" $path & done
 SYSTEMCTL_SKIP_SYSV=1 systemctl enable slurmd &
-share "$1" $cluster
+share "$1" $cluster &
+log_in
+wait $!
 hostname "$2"
 ln -s $cluster/slurm/{slurm,cgroup,gres}.conf /etc/slurm/
 mkdir -p /var/spool/slurmd

@@ -17,6 +17,7 @@ publish() {
     exportfs -ar
 }
 
+log_in
 systemctl enable --now nfs-server
 attach "$1"
 publish "$(device "$1")" /shared
