@@ -64,6 +64,12 @@ pub fn drop_in(unit: &str) -> PathBuf {
     unit_file(&format!("{unit}.d/pcboot.conf"))
 }
 
+/// Whether systemd has read the unit with pcboot's drop-in. It reads a unit afresh while nothing refers to it.
+pub async fn has_drop_in(unit: &str) -> Result<bool> {
+    let shown = systemctl(["show", "--property=DropInPaths", unit]).run().await?;
+    Ok(shown.split(['=', ' ', '\n']).any(|path| drop_in(unit) == Path::new(path)))
+}
+
 /// One section of a unit file, or nothing if it has no lines.
 pub fn section(name: &str, lines: impl IntoIterator<Item = String>) -> String {
     let body: String = lines.into_iter().map(|line| line + "\n").collect();

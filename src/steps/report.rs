@@ -75,16 +75,19 @@ impl Own {
         let (wait, mut pace) = (activity::wait_for("the head to take in this node's report"), Pace::new());
         loop {
             // The pass that a ring started may have failed.
-            if Instant::now() >= next_ring {
-                notices::ring(&self.name).await?;
+            let is_due = Instant::now() >= next_ring;
+            if is_due {
                 next_ring = Instant::now() + RING_EVERY;
             }
+            let ring = async { if is_due { notices::ring(&self.name).await } else { Ok(()) } };
+            let (rung, node) = tokio::join!(ring, self.controller.node(&self.name));
+            rung?;
             let failure = Failure::new(
                 Cause::HeadNotReady,
                 format!("the head has not taken in this node's {} MiB.", self.report.memory),
             )
             .fix("see `journalctl -u pcboot-watch` on the head.");
-            wait.update(match self.controller.node(&self.name).await {
+            wait.update(match node {
                 Ok(Some(node)) if self.fits(&node, &knowledge().await?) => return Ok(()),
                 Ok(Some(node)) => {
                     failure.detail(format!("Slurm expects {} MiB.", node.memory.map_or(0, |memory| memory.0)))

@@ -49,6 +49,8 @@ pub struct Own {
 
 pub enum SlurmdAction {
     Change(Change),
+    /// Reloads systemd, unless it has found the new drop-in by itself.
+    Load,
     /// Starts or restarts slurmd if there is a command, and waits for the controller's verdict.
     Join(Own, Option<Change>),
 }
@@ -85,6 +87,7 @@ impl Own {
                 Ok(Some(node)) => {
                     let registered = start.is_none() && node.slurmd_started >= since;
                     if registered && self.is_usable(&node) {
+                        tracing::info!("{name} is in service");
                         return Ok(());
                     }
                     wait.update(not_ready(&node));
@@ -98,10 +101,13 @@ impl Own {
                     }
                     if let Some(change) = start.take() {
                         change.apply().await?;
-                    } else if previous.as_ref() == Some(&node) && Unit::observe(UNIT).await?.stopped {
+                    }
+                    if previous.replace(node.clone()) != Some(node) {
+                        continue;
+                    }
+                    if Unit::observe(UNIT).await?.stopped {
                         return Err(systemd::failure(UNIT, "slurmd stopped as soon as it was started.").await);
                     }
-                    previous = Some(node);
                 }
             }
             pace.pause().await;
@@ -165,10 +171,11 @@ impl Step for Slurmd {
         let mut plan = Plan::default();
         let Some(Facts { own, source, node, daemon, spool_amiss, nsswitch, nss_conf }) = facts else { return Ok(plan) };
         let (name, (variable, value)) = (&own.name, &own.controller.env);
+        let mut files = Vec::new();
         if source == ConfSource::ClusterDirectory {
-            plan.then(spool_amiss.into_iter().map(Change::EnforceDirectory));
-            plan.then(nss_conf.edit(format!("NodeName={name}\nSlurmdSpoolDir={}\n", own::SPOOL)));
-            plan.then(nsswitch.edit(with_nss_slurm(nsswitch.bytes())));
+            files.extend(spool_amiss.into_iter().map(Change::EnforceDirectory));
+            files.extend(nss_conf.edit(format!("NodeName={name}\nSlurmdSpoolDir={}\n", own::SPOOL)).map(Change::Edit));
+            files.extend(nsswitch.edit(with_nss_slurm(nsswitch.bytes())).map(Change::Edit));
         }
         let mounts =
             self.required_mounts.iter().map(|path| format!("RequiresMountsFor={}", systemd::quote(path.display())));
@@ -181,10 +188,15 @@ impl Step for Slurmd {
             // What MPI over EFA needs.
             "LimitMEMLOCK=infinity\nLimitSTACK=infinity\nLimitNOFILE=131072".into(),
         ];
-        plan.then(daemon.install(
+        let mut install = daemon.install(
             systemd::section("Unit", mounts.chain(["ConditionPathExists=".into()]))
                 + &systemd::section("Service", service),
-        ));
+        );
+        // Enabling reloads systemd, which takes longer than joining. A unit that has never run can join first.
+        let is_new = daemon.file.content.is_none() && daemon.unit.needs_enabling && daemon.unit.stopped;
+        let enable = install.pop_if(|_| is_new);
+        let install = install.into_iter().map(SlurmdAction::Change).chain(is_new.then_some(SlurmdAction::Load));
+        plan.together([files.into_iter().map(SlurmdAction::Change).collect(), Vec::from_iter(install)]);
         if !node.as_ref().is_some_and(|node| own.is_usable(node)) {
             // A running slurmd registers only when it starts.
             let lost = node.as_ref().is_some_and(|node| {
@@ -195,12 +207,15 @@ impl Step for Slurmd {
                 Change::start(&daemon.unit).or(lost.then_some(Change::Service("restart", UNIT))),
             )]);
         }
+        plan.then(enable);
         Ok(plan)
     }
 
     async fn apply(&self, action: &SlurmdAction) -> Result<()> {
         match action {
             SlurmdAction::Change(change) => change.apply().await,
+            SlurmdAction::Load if systemd::has_drop_in(UNIT).await? => Ok(()),
+            SlurmdAction::Load => Change::reload_systemd().apply().await,
             SlurmdAction::Join(own, start) => own.join(start.as_ref()).await,
         }
     }
@@ -210,6 +225,7 @@ impl Action for SlurmdAction {
     fn describe(&self) -> Description {
         match self {
             Self::Change(change) => change.describe(),
+            Self::Load => Description::new("reload systemd, if it has not found that file"),
             Self::Join(own, start) => Description::new(format!(
                 "join as {} at {}, and wait until Slurm shows it as usable",
                 own.name, own.address

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use base64::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use crate::aws::Session;
 use crate::aws::imds::Imds;
 use crate::aws::kms::Kms;
 use crate::cluster;
@@ -72,7 +73,11 @@ impl Keys {
         let installed = Snapshot::take(KEY_FILE).await?;
         let Some(how) = how else { return Ok(Self { installed, wanted: None }) };
         let receipt_file = state::instance_file(&imds.identity().await?.instance_id, "munge.json");
-        let (source, receipt) = tokio::try_join!(Snapshot::take(source_path(how)), state::load(&receipt_file))?;
+        let receipt = state::load(&receipt_file).await?;
+        if matches!(how, MungeKey::Kms(_)) && receipt.is_none() {
+            Session::read_certificates_early();
+        }
+        let source = Snapshot::take(source_path(how)).await?;
         Ok(Self { installed, wanted: Some(Wanted { how: how.clone(), source, receipt_file, receipt }) })
     }
 

@@ -46,6 +46,8 @@ fn nodes_join_a_head_and_run_jobs() -> Result<()> {
             &["the optional /private is skipped [not-exported]", &format!("not exported to {}", one.instance.ip)],
         );
         assert_eq!(one.sh("cat /hook-ran")?, "compute cpu cpu-1 cpu-1");
+        assert_has(&one.sh("systemctl show -P UnitFileState,Requires slurmd")?, &["enabled", "shared.mount"]);
+        assert_eq!(one.sh("grep -c '`systemctl daemon-reload`' /var/log/pcboot.log || true")?, "0");
         entries.pop();
         head.pcboot("run", &format!("{SLURM}{}", storage(&entries)))?.succeeds();
         Ok(())
@@ -81,7 +83,10 @@ fn nodes_join_a_head_and_run_jobs() -> Result<()> {
     case("a second instance under a name leaves the first alone", || duplicate(&head, &one, &two))?;
     case("a fabric manager that hangs sets the node down, with the cause", || hanging_fabric_manager(&head, &two))?;
     case("a job runs on two nodes, which know each other's names", || {
+        // This makes systemd hold on to slurmd's unit as it is before the drop-in, which lifts the limit below.
+        two.sh("systemd-run -q -p Before=slurmd.service sleep infinity")?;
         two.run("pcboot run")?.succeeds();
+        assert_has(&two.sh("cat /var/log/pcboot.log")?, &["`systemctl daemon-reload`"]);
         let script = "getent -s files hosts cpu-1 cpu-2 | wc -l; ulimit -l";
         assert_eq!(head.sh(&format!("cd /; srun -N2 bash -c '{script}' | sort | xargs"))?, "2 2 unlimited unlimited");
         head.wait_until("getent -s files hosts cpu-2")
