@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use super::change::{Change, Managed, wraps_change};
 use super::{Action, Description, Plan, Step};
@@ -21,6 +22,8 @@ use crate::slurm::control::{Controller, Node};
 use crate::slurm::own;
 
 const UNIT: &str = "slurmd.service";
+/// Only a slurmd that has not registered by then is asked after.
+const USUAL_START: Duration = Duration::from_secs(2);
 
 pub struct Slurmd {
     pub slurm: Option<Slurm>,
@@ -49,10 +52,13 @@ pub struct Own {
 
 pub enum SlurmdAction {
     Change(Change),
-    /// Reloads systemd, unless it has found the new drop-in by itself.
-    Load,
     /// Starts or restarts slurmd if there is a command, and waits for the controller's verdict.
-    Join(Own, Option<Change>),
+    Join {
+        own: Own,
+        start: Option<Change>,
+        /// The drop-in has just been written, and systemd not reloaded.
+        is_new: bool,
+    },
 }
 wraps_change!(SlurmdAction);
 
@@ -66,15 +72,21 @@ impl Own {
         node.is_ready() && !self.is_misplaced(node)
     }
 
-    async fn join(&self, start: Option<&Change>) -> Result<()> {
+    /// `start` is applied once `loaded` is over.
+    async fn join(&self, start: Option<&Change>, loaded: impl Future<Output = Result<()>>) -> Result<()> {
         let (Self { name, address, controller }, mut pace) = (self, Pace::new());
         let names = [name.to_string()];
-        // An earlier failure that the head has not acted on is no longer true.
-        notices::dismiss(name).await?;
         let since = start.map(|_| jiff::Timestamp::now().as_second());
         let (mut start, mut previous, wait) = (start, None, activity::wait_for("the controller to answer"));
+        // An earlier failure that the head has not acted on is no longer true.
+        let look = async {
+            notices::dismiss(name).await?;
+            Ok(controller.node(name).await)
+        };
+        let (mut first, began) = (Some(tokio::try_join!(look, loaded)?.0), Instant::now());
         loop {
-            match controller.node(name).await {
+            let shown = if let Some(first) = first.take() { first } else { controller.node(name).await };
+            match shown {
                 // It may be restarting, to take in a report.
                 Err(inner) => {
                     wait.update(Failure::new(Cause::NodeNotReady, "the controller does not answer.").because(&inner))
@@ -105,7 +117,7 @@ impl Own {
                     if previous.replace(node.clone()) != Some(node) {
                         continue;
                     }
-                    if Unit::observe(UNIT).await?.stopped {
+                    if began.elapsed() > USUAL_START && Unit::observe(UNIT).await?.stopped {
                         return Err(systemd::failure(UNIT, "slurmd stopped as soon as it was started.").await);
                     }
                 }
@@ -195,17 +207,14 @@ impl Step for Slurmd {
         // Enabling reloads systemd, which takes longer than joining. A unit that has never run can join first.
         let is_new = daemon.file.content.is_none() && daemon.unit.needs_enabling && daemon.unit.stopped;
         let enable = install.pop_if(|_| is_new);
-        let install = install.into_iter().map(SlurmdAction::Change).chain(is_new.then_some(SlurmdAction::Load));
-        plan.together([files.into_iter().map(SlurmdAction::Change).collect(), Vec::from_iter(install)]);
+        plan.together([files, install].map(|lane| Vec::from_iter(lane.into_iter().map(SlurmdAction::Change))));
         if !node.as_ref().is_some_and(|node| own.is_usable(node)) {
             // A running slurmd registers only when it starts.
             let lost = node.as_ref().is_some_and(|node| {
                 !node.is_held() && (own.is_misplaced(node) || !node.is("DRAIN") || node.is("INVALID_REG"))
             });
-            plan.then([SlurmdAction::Join(
-                own,
-                Change::start(&daemon.unit).or(lost.then_some(Change::Service("restart", UNIT))),
-            )]);
+            let start = Change::start(&daemon.unit).or(lost.then_some(Change::Service("restart", UNIT)));
+            plan.then([SlurmdAction::Join { own, start, is_new }]);
         }
         plan.then(enable);
         Ok(plan)
@@ -214,9 +223,13 @@ impl Step for Slurmd {
     async fn apply(&self, action: &SlurmdAction) -> Result<()> {
         match action {
             SlurmdAction::Change(change) => change.apply().await,
-            SlurmdAction::Load if systemd::has_drop_in(UNIT).await? => Ok(()),
-            SlurmdAction::Load => Change::reload_systemd().apply().await,
-            SlurmdAction::Join(own, start) => own.join(start.as_ref()).await,
+            SlurmdAction::Join { own, start, is_new } => {
+                let loaded = async {
+                    let is_missed = *is_new && !systemd::has_drop_in(UNIT).await?;
+                    if is_missed { Change::reload_systemd().apply().await } else { Ok(()) }
+                };
+                own.join(start.as_ref(), loaded).await
+            }
         }
     }
 }
@@ -225,11 +238,13 @@ impl Action for SlurmdAction {
     fn describe(&self) -> Description {
         match self {
             Self::Change(change) => change.describe(),
-            Self::Load => Description::new("reload systemd, if it has not found that file"),
-            Self::Join(own, start) => Description::new(format!(
+            Self::Join { own, start, is_new } => Description::new(format!(
                 "join as {} at {}, and wait until Slurm shows it as usable",
                 own.name, own.address
             ))
+            .with(is_new.then(|| {
+                format!("if systemd has not found the drop-in: {}", Change::reload_systemd().describe().summary)
+            }))
             .with(start.iter().map(|change| change.describe().summary)),
         }
     }
