@@ -5,6 +5,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use pcboot_lab::{InstanceType, LaunchTemplate, Launched, Output, wait_for};
@@ -42,6 +43,9 @@ const BOOT: &str = r#"
     ip netns add $1; ip link add v${1: -8} type veth peer name eth0 netns $1; ip link set v${1: -8} master vpc up
     ip netns exec $1 sh -ec "ip address add $2/16 dev eth0; ip link set eth0 up
         mount -t tmpfs none /var/lib/slurm; slurmd -b -N $3 -L /var/log/$1" "#;
+
+/// Slurm works a boot time out from whole seconds, and ignores a node that seems to have booted before its power-up.
+const BOOT_TIME_ERROR: Duration = Duration::from_secs(1);
 
 pub struct Controller {
     sandbox: Sandbox,
@@ -113,8 +117,10 @@ impl Controller {
     /// Gives each live instance a slurmd, and takes it from each that has ended.
     pub fn boot(&self) -> Result<()> {
         let mut booted = self.booted.borrow_mut();
-        for instance @ Launched { id, ip, .. } in &self.cloud.launched() {
+        let (launched, seen) = (self.cloud.launched(), Instant::now());
+        for instance @ Launched { id, ip, .. } in &launched {
             if instance.is_live() && booted.insert(id.clone()) {
+                wait_for("Slurm's clock to move on", || seen.elapsed() > BOOT_TIME_ERROR)?;
                 self.sh(&format!("set -- {id} {ip} {}; {BOOT}", name_of(instance)))?;
             } else if !instance.is_live() && booted.remove(id) {
                 self.sh(&format!("kill -9 $(ip netns pids {id}) || true"))?;
