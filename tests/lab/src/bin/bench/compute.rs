@@ -12,7 +12,7 @@ const HEAD: &str = "cluster: wx
 storage: [{path: /a}, {path: /b}, {path: /c}]
 slurm: {munge_key: {kms: alias/wx}, queues: [{name: cpu, instance_types: [lab.small], max: 100}]}";
 /// The run goes on for a moment after that, to enable slurmd.
-const UNTIL_IDLE: &str = "grep -q 'is in service' <(exec </dev/null 2>&1; pcboot run; touch /run/over)";
+const UNTIL_IDLE: &str = "grep -q 'is in service' <(exec </dev/null 2>&1; pcboot run && touch /run/succeeded)";
 
 pub fn report(setting: &Setting) -> Result<()> {
     let (cloud, binary) = (Cloud::start()?, &setting.binary);
@@ -39,7 +39,7 @@ pub fn report(setting: &Setting) -> Result<()> {
         let took = timed(&node, if by_script { &script } else { UNTIL_IDLE })?;
         ensure!(head.sh(&format!("sinfo -h -n {name} -o %T"))? == "idle", "{name} is not idle");
         if !by_script {
-            node.wait_until("test -e /run/over && systemctl is-enabled slurmd")?;
+            node.wait_until("test -e /run/succeeded && systemctl is-enabled slurmd")?;
             details = format!("  {}\n{}", calls(&cloud, &instance), node.sh("pcboot timeline")?);
         }
         // Otherwise the controller would spend the next runs trying to reach it.
